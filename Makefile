@@ -1,0 +1,35 @@
+# See docs/development.md.
+PROFILE ?= debug
+export BASE ONLY PART
+# Cargo's build scripts have a PROFILE of their own.
+unexport PROFILE
+BUILT = $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: help up down demo test bench crds lint
+
+help: ## List these commands
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+
+up: ## Start the dev cluster, or bring it to the current code [BASE=image] [PROFILE=release]
+	@deploy/dev/up $(PROFILE)
+
+down: ## Remove the dev cluster and its loop devices
+	@deploy/dev/down
+
+demo: up ## Show a claim becoming a mounted volume, step by step
+	@$(BUILT)/$(PROFILE)/demo
+
+test: ## Run every test, on a fresh dev cluster
+	@deploy/dev/test
+
+bench: ## Run the benchmarks on a release build [ONLY=provision] [PART=single|burst|pod-start|memory]
+	@deploy/dev/up release
+	@$(BUILT)/release/bench $${ONLY:+"$$ONLY"} $${PART:+--part "$$PART"}
+
+crds: ## Regenerate deploy/crds.yaml from the Rust types
+	@mkdir -p target
+	cargo run -q -p keelstone-api --example crds >target/crds.yaml
+	mv target/crds.yaml deploy/crds.yaml
+
+lint: ## Run rustfmt, shellcheck and clippy
+	@deploy/dev/lint

@@ -1,0 +1,38 @@
+# shellcheck shell=bash disable=SC2034 # the scripts that source this file use its variables
+# Paths and helpers shared by the scripts that manage the dev cluster.
+
+ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+DEV=$ROOT/target/dev
+SCRIPTS=$ROOT/deploy/dev
+NODES=(node-1 node-2 node-3)
+IMAGE=keelstone.local/cluster:dev
+PROJECT=label=com.docker.compose.project=keelstone
+KUBECONFIG=$DEV/kubeconfig
+PATH=$DEV/bin:$PATH:/usr/sbin:/sbin
+export KUBECONFIG
+cd "$ROOT" || exit
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+compose() { docker-compose --progress quiet --file "$ROOT/docker-compose.yml" "$@"; }
+
+# await SECONDS WHAT COMMAND...: repeats the command until it succeeds.
+await() {
+  local deadline=$((SECONDS + $1)) what=$2 output
+  shift 2
+  until output=$("$@" 2>&1); do
+    ((SECONDS < deadline)) || die "timed out waiting for $what: $output"
+    sleep 0.5
+  done
+}
+
+need_docker() {
+  ((EUID == 0)) || die "the dev cluster attaches loop devices and needs root: run 'sudo -E env \"PATH=\$PATH\" make ...'"
+  command -v docker >/dev/null || die "Docker is missing: 'apt-get install docker.io'"
+  docker info &>/dev/null || die "the Docker daemon does not answer: 'systemctl start docker'"
+}
