@@ -1,0 +1,42 @@
+//! `make bench`: Keelstone against a floor that is measured in the same run.
+
+mod audit;
+mod floor;
+mod provision;
+mod report;
+mod sightings;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use keelstone_tests::Cluster;
+use provision::{Bench, Part};
+
+/// Runs benchmarks on the dev cluster, and writes their figures and samples to target/bench.
+#[derive(Parser)]
+struct Options {
+    #[arg(value_enum, default_value = "provision")]
+    benchmark: Benchmark,
+    /// Run one part alone. Its results go to a file of their own.
+    #[arg(long, value_enum)]
+    part: Option<Part>,
+}
+
+#[derive(Clone, ValueEnum)]
+enum Benchmark {
+    Provision,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Options { benchmark: Benchmark::Provision, part } = Options::parse();
+    let cluster = Cluster::for_program("bench").await?;
+    let mut bench = Bench::start(&cluster).await?;
+    for &each in Part::value_variants().iter().filter(|&&each| part.is_none_or(|only| only == each)) {
+        bench.run(each).await?;
+    }
+    let report = bench.into_report();
+    println!("{report}");
+    let name = part.map_or("provision".into(), |part| format!("provision-{}", part.name()));
+    println!("Wrote {}", report.save(&name)?.display());
+    cluster.finish().await
+}

@@ -1,0 +1,83 @@
+//! Figures, their targets, and the samples behind them.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use keelstone_tests::target_path;
+use serde_json::{Value, json};
+
+struct Figure {
+    name: &'static str,
+    value: f64,
+    at_most: Option<f64>,
+    detail: String,
+}
+
+#[derive(Default)]
+pub struct Report {
+    figures: Vec<Figure>,
+    samples: BTreeMap<String, Value>,
+}
+
+/// One kind of timing, in milliseconds, for both sides.
+#[derive(Default)]
+pub struct Timings {
+    pub floor: Vec<f64>,
+    pub keelstone: Vec<f64>,
+}
+
+fn median(samples: &[f64]) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
+}
+
+impl Report {
+    pub fn figure(&mut self, name: &'static str, value: f64, at_most: Option<f64>, detail: String) {
+        self.figures.push(Figure { name, value, at_most, detail });
+    }
+
+    pub fn samples(&mut self, name: &str, samples: Value) {
+        self.samples.insert(name.into(), samples);
+    }
+
+    /// Adds the ratio of the medians.
+    pub fn ratio(&mut self, name: &'static str, timings: &Timings, at_most: f64) {
+        let (ours, floor, count) = (median(&timings.keelstone), median(&timings.floor), timings.floor.len());
+        self.figure(
+            name,
+            ours / floor,
+            Some(at_most),
+            format!("{ours:.1} ms against {floor:.1} ms, medians of {count}"),
+        );
+        self.samples(name, json!({"keelstone_ms": timings.keelstone, "floor_ms": timings.floor}));
+    }
+
+    pub fn save(&self, name: &str) -> Result<PathBuf> {
+        let figures: BTreeMap<_, _> = self.figures.iter().map(|figure| (figure.name, figure.value)).collect();
+        let path = target_path(&format!("bench/{name}.json"));
+        std::fs::create_dir_all(target_path("bench"))?;
+        std::fs::write(&path, format!("{:#}\n", json!({"figures": figures, "samples": self.samples})))?;
+        Ok(path)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let mut table = Table::new();
+        table.load_preset(presets::ASCII_MARKDOWN).set_header(["Figure", "Value", "Target", "From"]);
+        for Figure { name, value, at_most, detail } in &self.figures {
+            let target =
+                at_most.map(|limit| format!("at most {limit}: {}", if *value <= limit { "met" } else { "MISSED" }));
+            table.add_row([name.to_string(), format!("{value:.2}"), target.unwrap_or_default(), detail.clone()]);
+        }
+        table.fmt(out)
+    }
+}
+
+#[test]
+fn the_median_of_an_even_count_is_between_the_middle_two() {
+    assert_eq!(median(&[9.0, 1.0, 2.0]), 2.0);
+    assert_eq!(median(&[9.0, 1.0, 2.0, 4.0]), 3.0);
+}

@@ -1,0 +1,3 @@
+//! Tests on the dev cluster. `make test` runs them; docs/development.md shows how to run one.
+
+mod demo;
