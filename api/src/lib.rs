@@ -1,0 +1,57 @@
+//! The `keelstone.io/v1alpha1` resources, their validation, and StorageClass parameters.
+//!
+//! Internal to Keelstone: the resources are a public interface, these Rust types are not.
+//! Values that people type are kept as text here, so that any letter case can be read.
+
+mod class;
+mod config;
+mod disk;
+mod disk_claim;
+mod disk_volume;
+mod node;
+mod request;
+mod volume;
+mod volume_status;
+
+pub use class::{Backing, ClassParameters};
+pub use config::{Accessibility, HostMount, VolumeConfig, VolumeReplica};
+pub use disk::{
+    ClaimState, DiskAttributes, DiskConfig, DiskOwner, DiskPresence, LocalDisk, LocalDiskSpec, LocalDiskStatus,
+};
+pub use disk_claim::{
+    DiskClaimState, DiskDescription, DiskVerdict, LocalDiskClaim, LocalDiskClaimSpec, LocalDiskClaimStatus,
+};
+pub use disk_volume::{DiskVolumeState, LocalDiskVolume, LocalDiskVolumeSpec, LocalDiskVolumeStatus};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelstone_model::Invalid;
+use kube::CustomResourceExt;
+pub use node::{
+    LocalStorageNode, LocalStorageNodeSpec, LocalStorageNodeStatus, NodeState, NodeTopology, Pool, PoolDisk,
+    UnknownVolume,
+};
+pub use request::{AnyVolume, VolumeRequest};
+pub use volume::{
+    CopyStatus, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, ThinOrigin, VolumeEncrypt, VolumeQos, VolumeState,
+};
+pub use volume_status::{AccessType, MountPhase, MountPoint, SharedStatus, VolumeCapability};
+
+/// Holds a volume's object while a PersistentVolume names it or its data is being destroyed.
+pub const VOLUME_FINALIZER: &str = "keelstone.io/volume";
+/// On a provisioned volume: the UID of the claim that it was made for.
+pub const CLAIM_UID_ANNOTATION: &str = "keelstone.io/claim-uid";
+/// On a volume: the trace of its provisioning.
+pub const TRACE_ANNOTATION: &str = "keelstone.io/traceparent";
+
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![LocalVolume::crd(), LocalDiskVolume::crd(), LocalDisk::crd(), LocalDiskClaim::crd(), LocalStorageNode::crd()]
+}
+
+/// Refuses the first field that asks for a feature this release lacks: `(field, is set, feature)`.
+pub fn refuse_unsupported(fields: &[(&str, bool, &str)]) -> Result<(), Invalid> {
+    match fields.iter().find(|&&(_, is_set, _)| is_set) {
+        Some((field, _, feature)) => {
+            Err(Invalid(format!("{field}: this release does not support {feature}; leave it unset")))
+        }
+        None => Ok(()),
+    }
+}

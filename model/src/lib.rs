@@ -1,0 +1,22 @@
+//! The vocabulary that the controller and the agents share. No I/O.
+//!
+//! Internal to Keelstone: nothing here is a public interface.
+
+mod bus;
+pub mod limits;
+mod names;
+mod order;
+mod report;
+mod text;
+mod units;
+
+pub use bus::{Digest, Down, Envelope, Page, Revised, Session, Trace, Up, UpBody};
+pub use names::{DRIVER, NodeName, TOPOLOGY_KEY, VolumeName, short_hash};
+pub use order::{DiskOrder, Filesystem, Home, Order, VolumeOrder};
+pub use report::{
+    Access, ClaimReport, Content, CopyState, DiskReport, DiskState, DiskUse, Hardware, MountReport, NodeReport,
+    PoolReport, Problem, Report, ReportKey, Usage, VolumeReport,
+};
+pub use text::{Invalid, one_of};
+pub use units::{Bytes, FsKind, PoolClass, Version};
+pub use uuid::Uuid;

@@ -1,0 +1,141 @@
+//! The parts of a spec that both kinds of volume share.
+
+use keelstone_model::{Bytes, Filesystem, Home, Invalid, NodeName, PoolClass, Uuid, Version, VolumeOrder};
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Where the volume may be placed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Accessibility {
+    /// Pins the first placement. Afterwards it mirrors the nodes that hold copies.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
+    /// Values of the node label topology.kubernetes.io/zone; "default" means any.
+    pub zones: Vec<String>,
+    /// Values of the node label topology.kubernetes.io/region; "default" means any.
+    pub regions: Vec<String>,
+}
+
+impl Accessibility {
+    pub const ANY: &str = "default";
+
+    pub fn on(node: &NodeName) -> Self {
+        Self { nodes: vec![node.to_string()], ..Self::default() }
+    }
+}
+
+impl Default for Accessibility {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), zones: vec![Self::ANY.into()], regions: vec![Self::ANY.into()] }
+    }
+}
+
+/// Has the agent mount the volume on its node, under mounts/ in its state directory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct HostMount {
+    /// ext4 or xfs. Unset takes what the volume has, or ext4.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub fs_type: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub options: Vec<String>,
+}
+
+impl HostMount {
+    pub fn filesystem(&self) -> Result<Filesystem, Invalid> {
+        Filesystem::new(&self.fs_type, &self.options).map_err(|error| error.at("hostMount"))
+    }
+}
+
+/// Everything that agents are told about the volume. Only the controller writes it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[serde(rename_all = "camelCase")]
+#[x_kube(validation = Rule::new("self.version > oldSelf.version || self == oldSelf")
+    .message("only the controller writes spec.config, and each change raises its version"))]
+pub struct VolumeConfig {
+    /// Starts at 0 and rises with each change.
+    #[schemars(range(min = 0))]
+    pub version: i64,
+    pub volume_name: String,
+    /// The size that nodes provide.
+    pub required_capacity_bytes: i64,
+    pub convertible: bool,
+    /// -1 for a volume with one copy that is not convertible.
+    #[serde(rename = "resourceID")]
+    pub resource_id: i64,
+    /// Every copy exists.
+    pub ready_to_initialize: bool,
+    /// The volume may be mounted, and its data is never made anew.
+    pub initialized: bool,
+    #[schemars(length(max = 5))]
+    pub replicas: Vec<VolumeReplica>,
+    /// Names the data on disk: the object's UID when it was placed.
+    #[serde(rename = "volumeUID", default)]
+    pub volume_uid: String,
+    #[serde(rename = "clusterID", default)]
+    pub cluster_id: String,
+    /// Set for a volume in a pool.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pool_name: String,
+    /// Set for a whole disk.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub local_disk_name: String,
+    /// What is written on that disk.
+    #[serde(rename = "diskID", default, skip_serializing_if = "String::is_empty")]
+    pub disk_id: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub thin: bool,
+    /// The claim, as namespace/name.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub claim: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_mount: Option<HostMount>,
+    /// Follows spec.delete.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delete: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct VolumeReplica {
+    pub id: i64,
+    pub hostname: String,
+    pub ip: String,
+    /// The node that mounts the volume.
+    pub primary: bool,
+    /// Stored with the data. Set when the volume is initialized; no other copy is accepted after that.
+    #[serde(rename = "copyID", default, skip_serializing_if = "String::is_empty")]
+    pub copy_id: String,
+}
+
+impl VolumeConfig {
+    /// The node to tell and what to tell it. One version always gives the same order.
+    pub fn order(&self) -> Result<(NodeName, VolumeOrder), Invalid> {
+        let [replica] = self.replicas.as_slice() else {
+            return Err(Invalid("replicas: this release supports exactly one".into()));
+        };
+        let home = match self.disk_id.as_str() {
+            "" => Home::Pool(PoolClass::from_pool_name(&self.pool_name).map_err(|error| error.at("poolName"))?),
+            id => Home::Disk(uuid("diskID", id)?),
+        };
+        let order = VolumeOrder {
+            id: uuid("volumeUID", &self.volume_uid)?,
+            version: Version(self.version.unsigned_abs()),
+            cluster: uuid("clusterID", &self.cluster_id)?,
+            name: self.volume_name.parse()?,
+            claim: self.claim.clone(),
+            size: Bytes::from_api(self.required_capacity_bytes),
+            home,
+            thin: self.thin,
+            copy: self.initialized.then(|| uuid("copyID", &replica.copy_id)).transpose()?,
+            host_mount: self.host_mount.as_ref().map(HostMount::filesystem).transpose()?,
+            delete: self.delete,
+        };
+        Ok((replica.hostname.parse()?, order))
+    }
+}
+
+pub(crate) fn uuid(field: &str, text: &str) -> Result<Uuid, Invalid> {
+    text.parse().map_err(|_| Invalid(format!("{field}: {text:?} is not a UUID")))
+}

@@ -1,0 +1,145 @@
+//! One checked view of both kinds of volume.
+
+use keelstone_model::{Bytes, Invalid, NodeName, PoolClass, VolumeName, limits};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use crate::{
+    Accessibility, Backing, HostMount, LocalDiskVolume, LocalVolume, SharedStatus, VolumeConfig, refuse_unsupported,
+};
+
+/// What a volume's spec, or a claim, asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VolumeRequest {
+    pub name: VolumeName,
+    pub backing: Backing,
+    pub size: Bytes,
+    pub thin: bool,
+    pub accessibility: Accessibility,
+    pub host_mount: Option<HostMount>,
+    /// `namespace/name`, or empty.
+    pub claim: String,
+}
+
+impl VolumeRequest {
+    pub fn pin(&self) -> Result<Option<NodeName>, Invalid> {
+        match self.accessibility.nodes.as_slice() {
+            [] => Ok(None),
+            [node] => node.parse().map(Some),
+            _ => Err(Invalid("a volume with one copy has one node; name only one".into())),
+        }
+        .map_err(|error| error.at("spec.accessibility.nodes"))
+    }
+
+    fn checked(self) -> Result<Self, Invalid> {
+        self.pin()?;
+        if self.size > limits::VOLUME_BYTES {
+            return Err(Invalid(format!("spec.requiredCapacityBytes: the limit is {}", limits::VOLUME_BYTES)));
+        }
+        if self.claim.len() > 63 + 1 + 253 {
+            return Err(Invalid("the claim's name is longer than Kubernetes allows".into()));
+        }
+        let filesystem = self.host_mount.as_ref().map(HostMount::filesystem).transpose()?;
+        if let (Some(kind), Backing::Pool(_)) = (filesystem.and_then(|filesystem| filesystem.kind), self.backing) {
+            kind.check_size(self.size.whole_extents()).map_err(|error| error.at("hostMount"))?;
+        }
+        Ok(self)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum AnyVolume<'a> {
+    Pool(&'a LocalVolume),
+    Disk(&'a LocalDiskVolume),
+}
+
+impl<'a> AnyVolume<'a> {
+    pub fn metadata(self) -> &'a ObjectMeta {
+        match self {
+            Self::Pool(volume) => &volume.metadata,
+            Self::Disk(volume) => &volume.metadata,
+        }
+    }
+
+    pub fn name(self) -> &'a str {
+        self.metadata().name.as_deref().unwrap_or_default()
+    }
+
+    pub fn annotation(self, key: &str) -> Option<&'a str> {
+        self.metadata().annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn config(self) -> Option<&'a VolumeConfig> {
+        match self {
+            Self::Pool(volume) => volume.spec.config.as_ref(),
+            Self::Disk(volume) => volume.spec.config.as_ref(),
+        }
+    }
+
+    pub fn delete(self) -> bool {
+        match self {
+            Self::Pool(volume) => volume.spec.delete,
+            Self::Disk(volume) => volume.spec.delete,
+        }
+    }
+
+    pub fn status(self) -> Option<&'a SharedStatus> {
+        match self {
+            Self::Pool(volume) => volume.status.as_ref().map(|status| &status.shared),
+            Self::Disk(volume) => volume.status.as_ref().map(|status| &status.shared),
+        }
+    }
+
+    /// Reads the spec, or says which field cannot be honoured.
+    pub fn request(self) -> Result<VolumeRequest, Invalid> {
+        match self {
+            Self::Pool(volume) => pool_request(volume),
+            Self::Disk(volume) => disk_request(volume),
+        }?
+        .checked()
+    }
+}
+
+fn name_of(object: &impl ResourceExt) -> Result<VolumeName, Invalid> {
+    VolumeName::try_from(object.name_any()).map_err(|error| error.at("metadata.name"))
+}
+
+fn pool_request(volume: &LocalVolume) -> Result<VolumeRequest, Invalid> {
+    let spec = &volume.spec;
+    let limits_io = |limit: &str| !matches!(limit.trim(), "" | "0");
+    let (qos, encrypt) = (spec.volume_qos.as_ref(), spec.volume_encrypt.as_ref());
+    refuse_unsupported(&[
+        ("spec.replicaNumber", spec.replica_number.is_some_and(|copies| copies > 1), "more than one copy"),
+        ("spec.convertible", spec.convertible, "more than one copy"),
+        ("spec.volumegroup", !spec.volumegroup.trim().is_empty(), "volume groups"),
+        ("spec.volumeQoS", qos.is_some_and(|qos| limits_io(&qos.iops) || limits_io(&qos.throughput)), "I/O limits"),
+        ("spec.volumeEncrypt", encrypt.is_some_and(|it| it.enable || !it.secret.is_empty()), "encryption"),
+        ("spec.thinOrigin", spec.thin_origin.as_ref().is_some_and(|it| *it != Default::default()), "clones"),
+    ])?;
+    let class = (!spec.pool_name.trim().is_empty()).then(|| PoolClass::from_pool_name(&spec.pool_name));
+    let size = spec.required_capacity_bytes.ok_or_else(|| Invalid("spec.requiredCapacityBytes: set a size".into()))?;
+    Ok(VolumeRequest {
+        name: name_of(volume)?,
+        backing: Backing::Pool(class.transpose().map_err(|error| error.at("spec.poolName"))?),
+        size: Bytes::from_api(size),
+        thin: spec.thin,
+        accessibility: spec.accessibility.clone(),
+        host_mount: spec.host_mount.clone(),
+        claim: if spec.pvc_name.is_empty() { String::new() } else { format!("{}/{}", spec.pvc_namespace, spec.pvc_name) },
+    })
+}
+
+fn disk_request(volume: &LocalDiskVolume) -> Result<VolumeRequest, Invalid> {
+    let spec = &volume.spec;
+    let size = u64::try_from(spec.required_capacity_bytes.unwrap_or(0))
+        .map_err(|_| Invalid("spec.requiredCapacityBytes: a size cannot be negative".into()))?;
+    Ok(VolumeRequest {
+        name: name_of(volume)?,
+        backing: Backing::Disk(PoolClass::from_disk_type(&spec.disk_type).map_err(|error| error.at("spec.diskType"))?),
+        size: Bytes(size),
+        thin: false,
+        accessibility: spec.accessibility.clone(),
+        host_mount: spec.host_mount.clone(),
+        claim: spec.persistent_volume_claim_name.clone(),
+    })
+}

@@ -1,0 +1,149 @@
+//! LocalVolume.
+
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Accessibility, HostMount, SharedStatus, VolumeConfig};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
+#[kube(group = "keelstone.io", version = "v1alpha1", kind = "LocalVolume", shortname = "lv", category = "keelstone")]
+#[kube(doc = "A volume cut from a node's pool.", status = "LocalVolumeStatus", derive = "PartialEq")]
+#[kube(printcolumn(name = "pool", type_ = "string", json_path = ".spec.poolName"))]
+#[kube(printcolumn(name = "replicas", type_ = "integer", json_path = ".spec.replicaNumber"))]
+#[kube(printcolumn(name = "capacity", type_ = "integer", json_path = ".spec.requiredCapacityBytes"))]
+#[kube(printcolumn(name = "used", type_ = "integer", json_path = ".status.usedCapacityBytes"))]
+#[kube(printcolumn(name = "inodes", type_ = "integer", json_path = ".status.usedInode"))]
+#[kube(printcolumn(name = "state", type_ = "string", json_path = ".status.state"))]
+#[kube(printcolumn(name = "resource", type_ = "integer", json_path = ".spec.config.resourceID", priority = 1))]
+#[kube(printcolumn(name = "published", type_ = "string", json_path = ".status.publishedNode"))]
+#[kube(printcolumn(name = "fstype", type_ = "string", json_path = ".status.fsType", priority = 1))]
+#[kube(printcolumn(name = "group", type_ = "string", json_path = ".spec.volumegroup", priority = 1))]
+#[kube(printcolumn(name = "age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[x_kube(validation = Rule::new("has(self.config) || !has(oldSelf.config)").message("spec.config cannot be removed"))]
+#[x_kube(validation = Rule::new("self.delete || !oldSelf.delete").message("spec.delete cannot be taken back"))]
+#[serde(rename_all = "camelCase")]
+pub struct LocalVolumeSpec {
+    /// The size asked for. It is rounded up to 4 MiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 4_194_304))]
+    pub required_capacity_bytes: Option<i64>,
+    /// LocalStorage_Pool followed by NVMe, SSD, HDD or File. Unset takes the first of these that a node has.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pool_name: String,
+    /// The number of copies. This release supports 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 4))]
+    pub replica_number: Option<i64>,
+    /// Allows adding copies. Refused by this release.
+    #[serde(default)]
+    pub convertible: bool,
+    #[serde(default)]
+    pub accessibility: Accessibility,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pvc_namespace: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pvc_name: String,
+    /// Keeps volumes on the same nodes. Refused by this release.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub volumegroup: String,
+    #[serde(rename = "volumeQoS", skip_serializing_if = "Option::is_none")]
+    pub volume_qos: Option<VolumeQos>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_encrypt: Option<VolumeEncrypt>,
+    /// In a file pool, a sparse file. It is still charged in full.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub thin: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thin_origin: Option<ThinOrigin>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_mount: Option<HostMount>,
+    /// Destroys the data once no pod uses it; the controller then removes this object.
+    #[serde(default)]
+    pub delete: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<VolumeConfig>,
+}
+
+/// I/O limits. Refused by this release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct VolumeQos {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub throughput: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub iops: String,
+}
+
+/// Encryption. Refused by this release.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct VolumeEncrypt {
+    pub enable: bool,
+    #[serde(rename = "type")]
+    #[schemars(extend("enum" = ["LUKS"]))]
+    pub kind: String,
+    /// A Secret, as namespace/name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub secret: String,
+}
+
+impl Default for VolumeEncrypt {
+    fn default() -> Self {
+        Self { enable: false, kind: "LUKS".into(), secret: String::new() }
+    }
+}
+
+/// What a clone starts from. Refused by this release.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ThinOrigin {
+    /// volume or snapshot.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub origin_type: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub origin_id: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("required" = ["rawblock"]))]
+pub struct LocalVolumeStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<VolumeState>,
+    /// The copies' names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replicas: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copies: Vec<CopyStatus>,
+    /// The node where it is mounted, if any.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub published_node: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub fs_type: String,
+    /// It has been used as a block device.
+    #[serde(default)]
+    pub rawblock: bool,
+    #[serde(flatten)]
+    pub shared: SharedStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum VolumeState {
+    Creating,
+    NotReady,
+    Ready,
+    ToBeDeleted,
+    Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CopyStatus {
+    pub name: String,
+    pub node_name: String,
+    pub state: VolumeState,
+    /// The device that is mounted, while there is one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub dev_path: String,
+}

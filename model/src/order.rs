@@ -1,0 +1,143 @@
+//! What the controller tells an agent. An order is the whole wanted state of one object.
+//!
+//! The agent's ledger stores these types, so their serialized form is part of its format.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Bytes, FsKind, Invalid, PoolClass, Version, VolumeName, limits};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Order {
+    Volume(VolumeOrder),
+    Disk(DiskOrder),
+}
+
+impl Order {
+    pub fn id(&self) -> Uuid {
+        match self {
+            Self::Volume(order) => order.id,
+            Self::Disk(order) => order.id,
+        }
+    }
+
+    pub fn version(&self) -> Version {
+        match self {
+            Self::Volume(order) => order.version,
+            Self::Disk(order) => order.version,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeOrder {
+    pub id: Uuid,
+    pub version: Version,
+    pub cluster: Uuid,
+    pub name: VolumeName,
+    /// `namespace/name` of the claim, or empty.
+    pub claim: String,
+    pub size: Bytes,
+    pub home: Home,
+    pub thin: bool,
+    /// Set once the volume is initialized. From then on only this copy is the volume, and none is made.
+    pub copy: Option<Uuid>,
+    pub host_mount: Option<Filesystem>,
+    pub delete: bool,
+}
+
+/// Where a volume's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Home {
+    Pool(PoolClass),
+    Disk(Uuid),
+}
+
+/// Takes a disk for whole-disk volumes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskOrder {
+    pub id: Uuid,
+    pub version: Version,
+    pub cluster: Uuid,
+    /// The LocalDisk's name, which is derived from the hardware.
+    pub name: String,
+    pub wipe: bool,
+    /// The disk was labelled once. A blank disk in its place is another disk.
+    pub initialized: bool,
+}
+
+/// How to mount a volume as a filesystem.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Filesystem {
+    /// `None` takes what the volume already has, or ext4.
+    pub kind: Option<FsKind>,
+    pub options: Vec<String>,
+}
+
+impl Filesystem {
+    /// Options that would make `mount` do something other than mount this volume's filesystem.
+    const REFUSED_OPTIONS: [&str; 11] = [
+        "bind", "rbind", "move", "remount", "loop", "offset", "sizelimit", "nofail", "logdev", "rtdev", "journal_path",
+    ];
+
+    pub fn new(kind: &str, options: &[String]) -> Result<Self, Invalid> {
+        let kind = FsKind::optional(kind).map_err(|error| error.at("filesystem"))?;
+        if options.iter().map(|option| option.len() + 1).sum::<usize>() > limits::MOUNT_OPTIONS_BYTES {
+            return Err(Invalid(format!("mount options take more than {} bytes", limits::MOUNT_OPTIONS_BYTES)));
+        }
+        let options: Vec<String> = options.iter().flat_map(|text| split_options(text)).collect();
+        let refused = |option: &&String| {
+            let name = option.split('=').next().unwrap_or_default().to_ascii_lowercase();
+            Self::REFUSED_OPTIONS.contains(&name.as_str()) || name.starts_with("x-mount.") || name.starts_with("verity.")
+        };
+        match options.iter().find(refused) {
+            Some(option) => Err(Invalid(format!("the mount option {option:?} is not allowed; remove it"))),
+            None => Ok(Self { kind, options }),
+        }
+    }
+
+    /// Whether the options ask for a read-only mount. As for `mount`, the last word wins.
+    pub fn read_only(&self) -> bool {
+        self.options.iter().rfind(|option| *option == "ro" || *option == "rw").is_some_and(|option| option == "ro")
+    }
+}
+
+/// Splits at commas, except in quotes, where an SELinux context has them.
+fn split_options(text: &str) -> Vec<String> {
+    let mut quoted = false;
+    let parts = text.split(|character| {
+        quoted ^= character == '"';
+        character == ',' && !quoted
+    });
+    parts.map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filesystem(options: &[&str]) -> Result<Filesystem, Invalid> {
+        Filesystem::new(" XFS ", &options.iter().map(|&option| option.to_owned()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn options_are_split_and_trimmed() {
+        let read = filesystem(&[" noatime, ro ", "", r#"context="a:b:c1,c2""#]).unwrap();
+        assert_eq!(read.kind, Some(FsKind::Xfs));
+        assert_eq!(read.options, ["noatime", "ro", r#"context="a:b:c1,c2""#]);
+        assert!(read.read_only());
+        assert!(!filesystem(&["ro", "rw"]).unwrap().read_only());
+    }
+
+    #[test]
+    fn options_that_mount_something_else_are_refused() {
+        for option in ["bind", "noatime,loop", "offset=512", "X-mount.subdir=a"] {
+            assert!(filesystem(&[option]).is_err(), "{option}");
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The connection to NATS.
+
+use std::time::Duration;
+
+use async_nats::{Client, ConnectOptions, Event, HeaderMap, Subscriber};
+use futures::StreamExt;
+use keelstone_model::{Down, Envelope, NodeName, Trace, Up};
+use tokio::sync::mpsc;
+
+use super::subjects::{node_of, subject};
+use super::{Message, Unreadable};
+
+const TRACE_HEADER: &str = "traceparent";
+const TRACE_BYTES: usize = 55;
+/// Messages that may wait to be sent. More are dropped, as they would be on the way.
+const OUTBOX: usize = 8192;
+
+/// One end of the bus, which receives `In` and sends `Out`.
+pub struct Bus<In, Out> {
+    subscriber: Subscriber,
+    links: mpsc::UnboundedReceiver<bool>,
+    outbox: mpsc::Sender<(NodeName, Envelope<Out>)>,
+    receives: std::marker::PhantomData<In>,
+}
+
+pub enum Received<In> {
+    Message(NodeName, Envelope<In>),
+    Dropped(Unreadable),
+    /// The connection came up or went down.
+    Link(bool),
+}
+
+impl Bus<Up, Down> {
+    pub async fn for_controller(url: &str) -> Result<Self, async_nats::Error> {
+        Self::connect(url, "keelstone-controller", "*").await
+    }
+}
+
+impl Bus<Down, Up> {
+    pub async fn for_agent(url: &str, node: &NodeName) -> Result<Self, async_nats::Error> {
+        Self::connect(url, &format!("keelstone-agent {node}"), &node.token()).await
+    }
+}
+
+impl<In: Message, Out: Message + Send + 'static> Bus<In, Out> {
+    /// Returns at once, and keeps trying to reach the server for ever.
+    async fn connect(url: &str, name: &str, node_token: &str) -> Result<Self, async_nats::Error> {
+        let (link_sender, links) = mpsc::unbounded_channel();
+        let on_event = move |event| {
+            match event {
+                Event::Connected => tracing::info!("connected to NATS"),
+                ref other => tracing::warn!("NATS: {other}"),
+            }
+            if matches!(event, Event::Connected | Event::Disconnected) {
+                link_sender.send(event == Event::Connected).ok();
+            }
+            std::future::ready(())
+        };
+        let client = ConnectOptions::new()
+            .name(name)
+            .retry_on_initial_connect()
+            // The default takes minutes to notice a silent break.
+            .ping_interval(Duration::from_secs(2))
+            // Jitter keeps a restarted server from meeting every agent at once.
+            .reconnect_delay_callback(|attempts| {
+                Duration::from_millis(fastrand::u64(..=250 * attempts.clamp(1, 8) as u64))
+            })
+            .event_callback(on_event)
+            .connect(url.trim())
+            .await?;
+        let subscriber = client.subscribe(subject::<In>(node_token, ">")).await?;
+        let (outbox, waiting) = mpsc::channel(OUTBOX);
+        tokio::spawn(publish(client, waiting));
+        Ok(Self { subscriber, links, outbox, receives: std::marker::PhantomData })
+    }
+
+    /// Never waits. A message may be lost here as anywhere on the bus; heartbeats repair that.
+    pub fn send(&self, node: &NodeName, envelope: Envelope<Out>) {
+        self.outbox.try_send((node.clone(), envelope)).ok();
+    }
+
+    /// Safe to cancel. `None` means that the client has closed for good.
+    pub async fn receive(&mut self) -> Option<Received<In>> {
+        tokio::select! {
+            Some(up) = self.links.recv() => Some(Received::Link(up)),
+            message = self.subscriber.next() => Some(read(&message?).unwrap_or_else(Received::Dropped)),
+        }
+    }
+}
+
+fn read<In: Message>(message: &async_nats::Message) -> Result<Received<In>, Unreadable> {
+    let header = message.headers.as_ref().and_then(|headers| headers.get(TRACE_HEADER));
+    let trace = header.map(|value| value.as_str()).filter(|text| is_traceparent(text));
+    let envelope = Envelope { message: In::decode(&message.payload)?, trace: Trace(trace.unwrap_or_default().into()) };
+    Ok(Received::Message(node_of(&message.subject)?, envelope))
+}
+
+/// Traces also come from annotations, and a header with a line break in it would panic.
+fn is_traceparent(text: &str) -> bool {
+    text.len() == TRACE_BYTES && text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
+async fn publish<Out: Message>(client: Client, mut waiting: mpsc::Receiver<(NodeName, Envelope<Out>)>) {
+    while let Some((node, Envelope { message, trace })) = waiting.recv().await {
+        // The client would queue it, and deliver old news in a burst on reconnecting.
+        if client.connection_state() != async_nats::connection::State::Connected {
+            continue;
+        }
+        let mut headers = HeaderMap::new();
+        if is_traceparent(&trace.0) {
+            headers.insert(TRACE_HEADER, trace.0);
+        }
+        let (subject, payload) = (subject::<Out>(&node.token(), message.topic()), message.encode());
+        if let Err(error) = client.publish_with_headers(subject, headers, payload.into()).await {
+            tracing::warn!("cannot publish for {node}: {error}");
+        }
+    }
+}
