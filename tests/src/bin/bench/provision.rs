@@ -25,7 +25,7 @@ use crate::{
 
 const CLAIM_SIZE: &str = "16Mi";
 const SINGLES: usize = 30;
-const POD_STARTS: usize = 9;
+const POD_STARTS: usize = 15;
 const BURSTS: usize = 3;
 const BURST_CLAIMS: usize = 200;
 const BURST_CONCURRENCY: usize = 16;
@@ -157,21 +157,23 @@ impl Rig<'_> {
         self.drain().await
     }
 
-    /// From creating a claim and its pod together to the pod Running, through the scheduler.
+    /// From creating a claim to its pod Running. The pod is created the moment the claim is Bound: any sooner, and
+    /// it would by chance wait for the scheduler's one-second poll or not.
     async fn pod_start(&self, report: &mut Report) -> Result<()> {
         let mut timings = Timings::default();
         for round in 0..=POD_STARTS {
             for side in Side::order(round) {
+                // Kubelet notices new containers once a second, as it just did. Both sides sweep that second evenly.
+                sleep(Duration::from_secs_f64(round as f64 / POD_STARTS as f64)).await;
                 let name = self.c.unique(&format!("pod-{}-{round}", side.class()));
                 let start = Instant::now();
                 self.claim(&name, side, NODES[0]).await?;
+                self.bound.last_of(std::slice::from_ref(&name)).await?;
                 self.post::<Pod>(pod(&name).mount(&name, "/data").on(NODES[0])).await?;
                 let running = self.running.last_of(&[name]).await?;
                 if round > 0 {
                     side.record(&mut timings, running - start);
                 }
-                // Kubelet looks at its containers once a second; a random pause keeps the samples out of step with that.
-                sleep(Duration::from_millis(fastrand::u64(..1000))).await;
             }
         }
         report.ratio("pod_start_vs_floor", &timings, 1.25);
