@@ -162,8 +162,39 @@ spec:
                     description: -1 for a volume with one copy that is not convertible.
                     format: int64
                     type: integer
+                  stop:
+                    description: New mounts are refused.
+                    type: boolean
                   thin:
                     type: boolean
+                  vacated:
+                    description: A copy that was never used and is being deleted, because the volume was placed again.
+                    nullable: true
+                    properties:
+                      copyID:
+                        type: string
+                      diskID:
+                        type: string
+                      hostname:
+                        type: string
+                      poolName:
+                        type: string
+                      requiredCapacityBytes:
+                        format: int64
+                        type: integer
+                      version:
+                        description: The version of the order that deletes it.
+                        format: int64
+                        type: integer
+                      volumeUID:
+                        type: string
+                    required:
+                    - copyID
+                    - hostname
+                    - requiredCapacityBytes
+                    - version
+                    - volumeUID
+                    type: object
                   version:
                     description: Starts at 0 and rises with each change.
                     format: int64
@@ -173,7 +204,7 @@ spec:
                     type: string
                   volumeUID:
                     default: ''
-                    description: 'Names the data on disk: the object''s UID when it was placed.'
+                    description: Names the data on disk, whatever becomes of this object.
                     type: string
                 required:
                 - convertible
@@ -577,8 +608,39 @@ spec:
                     description: -1 for a volume with one copy that is not convertible.
                     format: int64
                     type: integer
+                  stop:
+                    description: New mounts are refused.
+                    type: boolean
                   thin:
                     type: boolean
+                  vacated:
+                    description: A copy that was never used and is being deleted, because the volume was placed again.
+                    nullable: true
+                    properties:
+                      copyID:
+                        type: string
+                      diskID:
+                        type: string
+                      hostname:
+                        type: string
+                      poolName:
+                        type: string
+                      requiredCapacityBytes:
+                        format: int64
+                        type: integer
+                      version:
+                        description: The version of the order that deletes it.
+                        format: int64
+                        type: integer
+                      volumeUID:
+                        type: string
+                    required:
+                    - copyID
+                    - hostname
+                    - requiredCapacityBytes
+                    - version
+                    - volumeUID
+                    type: object
                   version:
                     description: Starts at 0 and rises with each change.
                     format: int64
@@ -588,7 +650,7 @@ spec:
                     type: string
                   volumeUID:
                     default: ''
-                    description: 'Names the data on disk: the object''s UID when it was placed.'
+                    description: Names the data on disk, whatever becomes of this object.
                     type: string
                 required:
                 - convertible

@@ -149,7 +149,10 @@ mod tests {
     fn a_refusal_names_the_parameter_and_the_remedy() {
         let cases: [(&[(&str, &str)], &str); 9] = [
             (&[("poolKlass", "SSD")], "unknown parameter \"poolKlass\"; use one of poolClass, diskType"),
-            (&[("poolClass", "tape")], "parameter poolClass: \"tape\" is not accepted; use one of NVMe, SSD, HDD, File"),
+            (
+                &[("poolClass", "tape")],
+                "parameter poolClass: \"tape\" is not accepted; use one of NVMe, SSD, HDD, File",
+            ),
             (&[("diskType", "File")], "use one of NVMe, SSD, HDD"),
             (&[(FS_TYPE, "btrfs")], "use one of ext4, xfs"),
             (&[("replicaNumber", "2")], "replicaNumber: this release does not support more than one copy"),

@@ -20,6 +20,8 @@ pub struct Accessibility {
 
 impl Accessibility {
     pub const ANY: &str = "default";
+    pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+    pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
     pub fn on(node: &NodeName) -> Self {
         Self { nodes: vec![node.to_string()], ..Self::default() }
@@ -71,7 +73,7 @@ pub struct VolumeConfig {
     pub initialized: bool,
     #[schemars(length(max = 5))]
     pub replicas: Vec<VolumeReplica>,
-    /// Names the data on disk: the object's UID when it was placed.
+    /// Names the data on disk, whatever becomes of this object.
     #[serde(rename = "volumeUID", default)]
     pub volume_uid: String,
     #[serde(rename = "clusterID", default)]
@@ -95,6 +97,37 @@ pub struct VolumeConfig {
     /// Follows spec.delete.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delete: bool,
+    /// New mounts are refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stop: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vacated: Option<VacatedCopy>,
+}
+
+/// A copy that was never used and is being deleted, because the volume was placed again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VacatedCopy {
+    /// The version of the order that deletes it.
+    pub version: i64,
+    pub hostname: String,
+    #[serde(rename = "volumeUID")]
+    pub volume_uid: String,
+    #[serde(rename = "copyID")]
+    pub copy_id: String,
+    pub required_capacity_bytes: i64,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pool_name: String,
+    #[serde(rename = "diskID", default, skip_serializing_if = "String::is_empty")]
+    pub disk_id: String,
+}
+
+impl VacatedCopy {
+    pub fn of(config: &VolumeConfig) -> Self {
+        let VolumeConfig { version, volume_uid, required_capacity_bytes, pool_name, disk_id, .. } = config.clone();
+        let VolumeReplica { hostname, copy_id, .. } = config.replicas.first().cloned().unwrap_or_default();
+        Self { version: version + 1, hostname, volume_uid, copy_id, required_capacity_bytes, pool_name, disk_id }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -131,8 +164,39 @@ impl VolumeConfig {
             copy: self.initialized.then(|| uuid("copyID", &replica.copy_id)).transpose()?,
             host_mount: self.host_mount.as_ref().map(HostMount::filesystem).transpose()?,
             delete: self.delete,
+            stop: self.stop,
         };
         Ok((replica.hostname.parse()?, order))
+    }
+
+    /// The order that deletes the vacated copy.
+    pub fn vacating_order(&self) -> Option<(NodeName, VolumeOrder)> {
+        let VacatedCopy { version, hostname, volume_uid, copy_id, required_capacity_bytes, pool_name, disk_id } =
+            self.vacated.clone()?;
+        let config = Self {
+            version,
+            volume_name: self.volume_name.clone(),
+            cluster_id: self.cluster_id.clone(),
+            initialized: !copy_id.is_empty(),
+            replicas: vec![VolumeReplica { hostname, copy_id, ..VolumeReplica::default() }],
+            volume_uid,
+            required_capacity_bytes,
+            pool_name,
+            disk_id,
+            delete: true,
+            ..Self::default()
+        };
+        config.order().ok()
+    }
+
+    pub fn is_on(&self, node: &NodeName) -> bool {
+        self.hostnames().any(|hostname| hostname == node.as_str())
+    }
+
+    /// The nodes that hold a copy.
+    pub fn hostnames(&self) -> impl Iterator<Item = &str> {
+        let vacated = self.vacated.iter().map(|copy| copy.hostname.as_str());
+        self.replicas.iter().map(|replica| replica.hostname.as_str()).chain(vacated)
     }
 }
 

@@ -3,6 +3,8 @@
 //! Internal to Keelstone: the resources are a public interface, these Rust types are not.
 //! Values that people type are kept as text here, so that any letter case can be read.
 
+#![allow(clippy::duplicated_attributes, reason = "it takes the columns of a resource for repeats")]
+
 mod class;
 mod config;
 mod disk;
@@ -14,7 +16,7 @@ mod volume;
 mod volume_status;
 
 pub use class::{Backing, ClassParameters};
-pub use config::{Accessibility, HostMount, VolumeConfig, VolumeReplica};
+pub use config::{Accessibility, HostMount, VacatedCopy, VolumeConfig, VolumeReplica};
 pub use disk::{
     ClaimState, DiskAttributes, DiskConfig, DiskOwner, DiskPresence, LocalDisk, LocalDiskSpec, LocalDiskStatus,
 };
@@ -39,6 +41,8 @@ pub use volume_status::{AccessType, MountPhase, MountPoint, SharedStatus, Volume
 pub const VOLUME_FINALIZER: &str = "keelstone.io/volume";
 /// On a provisioned volume: the UID of the claim that it was made for.
 pub const CLAIM_UID_ANNOTATION: &str = "keelstone.io/claim-uid";
+/// On a claim or volume that was steered: the nodes that have been ruled out for its pod.
+pub const STEERED_ANNOTATION: &str = "keelstone.io/steered-from";
 /// On a volume: the trace of its provisioning.
 pub const TRACE_ANNOTATION: &str = "keelstone.io/traceparent";
 

@@ -125,7 +125,11 @@ fn pool_request(volume: &LocalVolume) -> Result<VolumeRequest, Invalid> {
         thin: spec.thin,
         accessibility: spec.accessibility.clone(),
         host_mount: spec.host_mount.clone(),
-        claim: if spec.pvc_name.is_empty() { String::new() } else { format!("{}/{}", spec.pvc_namespace, spec.pvc_name) },
+        claim: if spec.pvc_name.is_empty() {
+            String::new()
+        } else {
+            format!("{}/{}", spec.pvc_namespace, spec.pvc_name)
+        },
     })
 }
 

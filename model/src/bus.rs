@@ -44,7 +44,7 @@ pub struct Up {
 pub enum UpBody {
     /// Reports name the order version that they answer, so one digest covers orders held and state.
     Heartbeat(Digest),
-    Changed(Revised),
+    Changed(Box<Revised>),
     Removed(ReportKey),
     Page(Page),
 }

@@ -46,6 +46,8 @@ pub struct VolumeOrder {
     pub copy: Option<Uuid>,
     pub host_mount: Option<Filesystem>,
     pub delete: bool,
+    /// New mounts are refused.
+    pub stop: bool,
 }
 
 /// Where a volume's bytes are.
@@ -82,7 +84,17 @@ pub struct Filesystem {
 impl Filesystem {
     /// Options that would make `mount` do something other than mount this volume's filesystem.
     const REFUSED_OPTIONS: [&str; 11] = [
-        "bind", "rbind", "move", "remount", "loop", "offset", "sizelimit", "nofail", "logdev", "rtdev", "journal_path",
+        "bind",
+        "rbind",
+        "move",
+        "remount",
+        "loop",
+        "offset",
+        "sizelimit",
+        "nofail",
+        "logdev",
+        "rtdev",
+        "journal_path",
     ];
 
     pub fn new(kind: &str, options: &[String]) -> Result<Self, Invalid> {
@@ -93,7 +105,9 @@ impl Filesystem {
         let options: Vec<String> = options.iter().flat_map(|text| split_options(text)).collect();
         let refused = |option: &&String| {
             let name = option.split('=').next().unwrap_or_default().to_ascii_lowercase();
-            Self::REFUSED_OPTIONS.contains(&name.as_str()) || name.starts_with("x-mount.") || name.starts_with("verity.")
+            Self::REFUSED_OPTIONS.contains(&name.as_str())
+                || name.starts_with("x-mount.")
+                || name.starts_with("verity.")
         };
         match options.iter().find(refused) {
             Some(option) => Err(Invalid(format!("the mount option {option:?} is not allowed; remove it"))),

@@ -1,0 +1,17 @@
+//! The agent: finds a node's disks, keeps its volumes as ordered, and mounts them for kubelet.
+//!
+//! [`reconcile::Agent`] decides, without I/O or a clock. The jobs that it hands out reach the
+//! machine only through [`host::Host`]. This library is internal to Keelstone.
+
+mod csi;
+pub mod daemon;
+mod disks;
+mod executor;
+pub mod host;
+pub mod labels;
+pub mod ledger;
+mod linux;
+pub mod options;
+mod plan;
+pub mod reconcile;
+mod report;

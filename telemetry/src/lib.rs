@@ -8,4 +8,4 @@ mod setup;
 
 pub use context::{adopt, link, show_trace_id, traceparent};
 pub use metrics::Metrics;
-pub use setup::{Telemetry, terminated};
+pub use setup::{run, terminated};

@@ -1,6 +1,7 @@
 //! Starting and stopping a program's logs and trace export.
 
 use std::io::IsTerminal;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,11 +14,35 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, fmt};
 
-pub struct Telemetry(SdkTracerProvider);
+/// Runs a program's work with logs and traces around it, and turns its failure into one line.
+pub fn run(service: &'static str, work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+    let run = || {
+        // One thread is enough for a state machine; what blocks has threads of its own.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = runtime.block_on(async {
+            let telemetry = Telemetry::start(service)?;
+            let result = work.await;
+            telemetry.stop().await;
+            result
+        });
+        // A thread that is stuck on a device must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    };
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{service}: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+struct Telemetry(SdkTracerProvider);
 
 impl Telemetry {
     /// Logs to standard error, and exports spans if the standard `OTEL_*` variables name a collector.
-    pub fn start(service: &'static str) -> anyhow::Result<Self> {
+    fn start(service: &'static str) -> anyhow::Result<Self> {
         let is_set = |name| std::env::var(name).is_ok_and(|value| !value.trim().is_empty());
         let mut resource = Resource::builder();
         if !is_set("OTEL_SERVICE_NAME") {
@@ -44,7 +69,7 @@ impl Telemetry {
     }
 
     /// Sends the last spans, without letting a dead collector hold up the exit.
-    pub async fn stop(self) {
+    async fn stop(self) {
         let flush = move || self.0.shutdown_with_timeout(Duration::from_secs(1));
         if let Ok(Err(error)) = tokio::task::spawn_blocking(flush).await {
             tracing::warn!("the last spans were not exported: {error}");

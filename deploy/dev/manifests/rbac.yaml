@@ -3,7 +3,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: keelstone-controller}
 rules:
-  - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: ["*"]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}

@@ -46,6 +46,7 @@ fn order_out(session: Session, order: &Order) -> pb::Order {
                 copy: volume.copy.map(Into::into),
                 host_mount: volume.host_mount.as_ref().map(filesystem_out),
                 delete: volume.delete,
+                stop: volume.stop,
             });
             (volume.cluster, volume.name.to_string(), kind)
         }
@@ -76,6 +77,7 @@ fn order_in(order: pb::Order) -> Result<Order, Invalid> {
             copy: volume.copy.map(uuid).transpose()?,
             host_mount: volume.host_mount.map(filesystem_in).transpose()?,
             delete: volume.delete,
+            stop: volume.stop,
         }),
         pb::order::Kind::Disk(pb::DiskOrder { wipe, initialized }) => {
             Order::Disk(DiskOrder { id, version, cluster, name: order.name, wipe, initialized })

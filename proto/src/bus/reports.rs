@@ -38,7 +38,7 @@ impl Message for Up {
         let up: pb::Up = parse(bytes)?;
         let body = match required(up.body, "body")? {
             Body::HeartbeatDigest(digest) => UpBody::Heartbeat(Digest(digest)),
-            Body::Changed(report) => UpBody::Changed(report_in(report)?),
+            Body::Changed(report) => UpBody::Changed(Box::new(report_in(report)?)),
             Body::Removed(key) => UpBody::Removed(key_in(key)?),
             Body::Page(pb::Page { nonce, reports, last }) => {
                 UpBody::Page(Page { nonce, reports: each(reports, report_in)?, last })
@@ -69,9 +69,10 @@ fn report_out(revised: &Revised) -> pb::Report {
         problem: pool.problem.as_ref().map(problem_out),
     };
     let kind = match &revised.report {
-        Report::Node(node) => {
-            Kind::Node(pb::NodeReport { address: node.address.clone(), pools: node.pools.iter().map(pool_out).collect() })
-        }
+        Report::Node(node) => Kind::Node(pb::NodeReport {
+            address: node.address.clone(),
+            pools: node.pools.iter().map(pool_out).collect(),
+        }),
         Report::Disk(disk) => Kind::Disk(disk_out(disk.clone())),
         Report::Claim(claim) => Kind::Claim(pb::ClaimReport {
             id: claim.id.into(),
@@ -122,7 +123,22 @@ fn disk_out(disk: DiskReport) -> pb::DiskReport {
         }
     };
     let (size, class, state) = (size.0, class.to_string(), Some(state));
-    pb::DiskReport { name, path, links, major, minor, size, class, serial, wwn, location, vendor, model, protocol, state }
+    pb::DiskReport {
+        name,
+        path,
+        links,
+        major,
+        minor,
+        size,
+        class,
+        serial,
+        wwn,
+        location,
+        vendor,
+        model,
+        protocol,
+        state,
+    }
 }
 
 fn disk_in(disk: pb::DiskReport) -> Result<DiskReport, Invalid> {

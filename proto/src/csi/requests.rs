@@ -18,7 +18,8 @@ fn missing(field: &str) -> CsiError {
 
 pub(super) fn path(text: String, field: &str) -> Result<PathBuf, CsiError> {
     let path = PathBuf::from(present(text, field)?);
-    let is_plain = path.is_absolute() && path.file_name().is_some() && !path.components().any(|it| it == Component::ParentDir);
+    let is_plain =
+        path.is_absolute() && path.file_name().is_some() && !path.components().any(|it| it == Component::ParentDir);
     if !is_plain || path.as_os_str().len() > limits::MOUNT_PATH_BYTES {
         let limit = limits::MOUNT_PATH_BYTES;
         return Err(CsiError::InvalidArgument(format!("{field} must be an absolute path of at most {limit} bytes")));

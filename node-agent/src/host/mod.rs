@@ -1,0 +1,85 @@
+//! The one door to the machine. Each call is a single operation, blocks, and is durable when it returns.
+
+mod facts;
+
+use std::path::Path;
+
+pub use facts::{Attached, Device, DiskContents, DiskDevice, Image, LoopState, Mounted, PoolFacts, Signature, Source};
+use keelstone_model::{Bytes, FsKind, Usage, Uuid};
+
+use crate::labels::{DiskLabel, VolumeLabel};
+use crate::ledger::Entry;
+
+pub type HostResult<T> = anyhow::Result<T>;
+
+pub trait Host: Send + Sync {
+    fn random_id(&self) -> Uuid;
+
+    fn read_ledger(&self) -> HostResult<Vec<Entry>>;
+    fn store_entry(&self, entry: &Entry) -> HostResult<()>;
+    fn remove_entry(&self, id: Uuid) -> HostResult<()>;
+
+    /// Fails while the file pool is away.
+    fn survey_pool(&self) -> HostResult<PoolFacts>;
+    fn find_image(&self, volume: Uuid) -> HostResult<Image>;
+    /// Makes the image and its label together, or neither. It never replaces an image.
+    fn create_image(&self, label: &VolumeLabel) -> HostResult<()>;
+    fn relabel_image(&self, label: &VolumeLabel) -> HostResult<()>;
+    fn remove_image(&self, volume: Uuid) -> HostResult<()>;
+
+    fn find_loop(&self, copy: Uuid) -> HostResult<Option<Attached>>;
+    fn attach_loop(&self, label: &VolumeLabel) -> HostResult<()>;
+    fn detach_loop(&self, device: &Device) -> HostResult<()>;
+
+    /// The disks that this agent may see. None of them is read.
+    fn list_disks(&self) -> HostResult<Vec<DiskDevice>>;
+    fn open_disk(&self, device: &Device, mode: OpenMode) -> HostResult<Box<dyn OpenDisk + '_>>;
+
+    /// While the result lives, the device's number cannot pass to another device.
+    fn pin(&self, device: &Device) -> HostResult<Box<dyn Send>>;
+    /// `None` only if the device could be read and holds nothing that is known.
+    fn probe(&self, device: &Device) -> HostResult<Option<Signature>>;
+    /// Names whatever has the device to itself.
+    fn holder(&self, device: &Device) -> HostResult<Option<String>>;
+    /// `zeroed` promises that the device has never held anything but zeros.
+    fn make_filesystem(&self, device: &Device, kind: FsKind, zeroed: bool) -> HostResult<()>;
+    fn set_read_only(&self, device: &Device, read_only: bool) -> HostResult<()>;
+
+    fn mounts(&self) -> HostResult<Vec<Mounted>>;
+    /// Makes a folder in which nothing can be written while nothing is mounted on it.
+    fn make_sealed_folder(&self, path: &Path) -> HostResult<()>;
+    fn mount(&self, device: &Device, path: &Path, kind: FsKind, options: &[String]) -> HostResult<()>;
+    /// Binds a folder or a device node, making the target first.
+    fn bind(&self, source: &Path, target: &Path, read_only: bool) -> HostResult<()>;
+    fn unmount(&self, path: &Path) -> HostResult<()>;
+    /// Removes an empty folder or file, if there is one. It never removes content.
+    fn remove_mount_point(&self, path: &Path) -> HostResult<()>;
+    /// Fails unless `path` is on the device's filesystem.
+    fn usage(&self, device: &Device, path: &Path) -> HostResult<Usage>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OpenMode {
+    Read,
+    Write,
+    /// Fails if the disk or a partition of it is mounted or held, and keeps others from doing so.
+    Exclusive,
+}
+
+/// A disk that stays the same disk however kernel names shift.
+pub trait OpenDisk {
+    /// What the opened device is, which may no longer be what was listed.
+    fn identify(&self) -> HostResult<DiskDevice>;
+    fn contents(&self) -> HostResult<DiskContents>;
+    fn label(&self) -> HostResult<Option<DiskLabel>>;
+    /// A crash leaves the old label or the new one.
+    fn write_label(&self, label: &DiskLabel) -> HostResult<()>;
+    fn write_table(&self, label: &DiskLabel) -> HostResult<()>;
+    fn zeroes_quickly(&self) -> bool;
+    /// Has the device zero a range by itself. `false` means that it cannot.
+    fn discard_to_zeros(&self, start: Bytes, length: Bytes) -> HostResult<bool>;
+    fn write_zeros(&self, start: Bytes, length: Bytes) -> HostResult<()>;
+    /// The kernel's device for the label's partition.
+    fn partition(&self, label: &DiskLabel) -> HostResult<Option<Attached>>;
+    fn add_partition(&self, label: &DiskLabel) -> HostResult<()>;
+}

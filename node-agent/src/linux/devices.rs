@@ -1,0 +1,133 @@
+//! Operations on any block device.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use keelstone_model::FsKind;
+use rustix::fs::{Advice, OFlags, fadvise, makedev};
+
+use super::command::{self, run};
+use crate::host::{Attached, Device, HostResult, LoopState, OpenMode, Signature};
+
+/// Most signatures lie this close to the start or the end.
+const PROBED_BYTES: u64 = 1 << 20;
+
+pub(super) fn sysfs(device: &Device) -> PathBuf {
+    format!("/sys/dev/block/{}:{}", device.major, device.minor).into()
+}
+
+pub(super) fn attribute(folder: &Path, name: &str) -> Option<String> {
+    fs::read(folder.join(name)).ok().map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
+}
+
+pub(super) fn from_sysfs(folder: &Path, state: LoopState) -> HostResult<Attached> {
+    let read = || {
+        let number = attribute(folder, "dev")?;
+        let (major, minor) = number.split_once(':')?;
+        let path = Path::new("/dev").join(folder.file_name()?);
+        let device = Device { path, major: major.parse().ok()?, minor: minor.parse().ok()? };
+        Some(Attached { device, read_only: attribute(folder, "ro")? == "1", state })
+    };
+    read().with_context(|| format!("{} has gone", folder.display()))
+}
+
+pub(super) fn open(device: &Device, mode: OpenMode) -> HostResult<File> {
+    let flags = if mode == OpenMode::Exclusive { OFlags::EXCL } else { OFlags::empty() };
+    let mut options = File::options();
+    options.read(true).write(mode != OpenMode::Read).custom_flags(flags.bits().cast_signed());
+    let file = options.open(&device.path).with_context(|| format!("cannot open {device}"))?;
+    ensure!(file.metadata()?.rdev() == makedev(device.major, device.minor), "{device} is now another device");
+    Ok(file)
+}
+
+pub(super) fn size(mut file: &File) -> HostResult<u64> {
+    Ok(file.seek(SeekFrom::End(0))?)
+}
+
+/// Makes the next reads come from the device, which may have been written through another path.
+pub(super) fn drop_cache(file: &File) -> HostResult<()> {
+    Ok(fadvise(file, 0, None, Advice::DontNeed)?)
+}
+
+/// `file` is the open device, which keeps its name from passing to another.
+pub(super) fn probe(device: &Device, file: &File) -> HostResult<Option<Signature>> {
+    // `blkid` gives the same exit status for "found nothing" and "could not read".
+    let read_ends = || -> HostResult<()> {
+        let (size, mut buffer) = (size(file)?, vec![0; 64 * 1024]);
+        ensure!(size >= PROBED_BYTES, "it has only {size} bytes");
+        drop_cache(file)?;
+        for offset in (0..PROBED_BYTES).step_by(buffer.len()) {
+            file.read_exact_at(&mut buffer, offset)?;
+            file.read_exact_at(&mut buffer, size - PROBED_BYTES + offset)?;
+        }
+        Ok(())
+    };
+    read_ends().with_context(|| format!("cannot read {device}"))?;
+    let output = command::output("blkid", &[&"--probe", &"--no-part-details", &"--output=export", &device.path])?;
+    match output.status.code() {
+        Some(2) if output.stderr.is_empty() => {
+            read_ends().with_context(|| format!("cannot read {device}")).map(|()| None)
+        }
+        Some(8) => Ok(Some(Signature::Content("several kinds".into()))),
+        _ => signature(&command::check("blkid", output)?).map(Some),
+    }
+}
+
+fn signature(exported: &str) -> HostResult<Signature> {
+    let values: HashMap<&str, &str> = exported.lines().filter_map(|line| line.split_once('=')).collect();
+    match (values.get("TYPE"), values.get("PTTYPE")) {
+        (Some(&kind), _) => Ok(Signature::Content(kind.into())),
+        (None, Some(&kind)) => {
+            Ok(Signature::Table { kind: kind.into(), id: values.get("PTUUID").and_then(|id| id.parse().ok()) })
+        }
+        (None, None) => bail!("blkid found something that it did not name"),
+    }
+}
+
+/// A mapper or RAID device on top of this one.
+pub(super) fn stacked_on(device: &Device) -> Option<String> {
+    let holder = fs::read_dir(sysfs(device).join("holders")).ok()?.flatten().next()?;
+    let name = holder.file_name().to_string_lossy().into_owned();
+    Some(attribute(&holder.path(), "dm/name").map_or(name.clone(), |mapped| format!("{name} ({mapped})")))
+}
+
+pub(super) fn holder(device: &Device) -> HostResult<Option<String>> {
+    match rustix::fs::open(&device.path, OFlags::RDONLY | OFlags::EXCL | OFlags::CLOEXEC, rustix::fs::Mode::empty()) {
+        Ok(_) => Ok(None),
+        Err(rustix::io::Errno::BUSY) => {
+            let named = stacked_on(device).or_else(|| process_with(&device.path));
+            Ok(Some(named.unwrap_or_else(|| "a mount or process outside the agent's view".into())))
+        }
+        Err(error) => Err(error).with_context(|| format!("cannot open {device}")),
+    }
+}
+
+fn process_with(path: &Path) -> Option<String> {
+    let has_it_open = |process: &fs::DirEntry| {
+        let mut files = fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten();
+        files.any(|file| fs::read_link(file.path()).is_ok_and(|target| target == path))
+    };
+    let is_other = |process: &fs::DirEntry| {
+        let id = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok());
+        id.is_some_and(|id| id != std::process::id())
+    };
+    let process = fs::read_dir("/proc").ok()?.flatten().filter(is_other).find(has_it_open)?;
+    Some(format!("process {} ({})", process.file_name().display(), attribute(&process.path(), "comm")?))
+}
+
+/// Nothing is discarded: that would give a preallocated image's blocks back.
+pub(super) fn make_filesystem(device: &Device, kind: FsKind, zeroed: bool) -> HostResult<()> {
+    let extended = if zeroed { "nodiscard,assume_storage_prezeroed=1" } else { "nodiscard" };
+    match kind {
+        FsKind::Ext4 => run("mkfs.ext4", &[&"-q", &"-F", &"-m0", &"-E", &extended, &device.path]),
+        FsKind::Xfs => run("mkfs.xfs", &[&"-q", &"-f", &"-K", &"-ssize=4096", &device.path]),
+    }
+}
+
+pub(super) fn set_read_only(device: &Device, read_only: bool) -> HostResult<()> {
+    run("blockdev", &[if read_only { &"--setro" } else { &"--setrw" }, &device.path])
+}

@@ -1,0 +1,134 @@
+//! Finding disks with udev. It works from sysfs alone where no udev daemon runs.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+use anyhow::Context;
+use glob::Pattern;
+use keelstone_model::{Bytes, Hardware, PoolClass};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{major, makedev, minor};
+use rustix::io::Errno;
+use tokio::sync::mpsc;
+use udev::{DeviceType, Enumerator, MonitorBuilder};
+
+use crate::host::{Device, DiskDevice, HostResult};
+
+/// These keep a disk's report small, whatever the device claims about itself.
+const LONGEST_TEXT: usize = 200;
+const MOST_LINKS: usize = 32;
+
+pub(super) struct Discovery {
+    /// Empty means every physical disk.
+    patterns: Vec<Pattern>,
+}
+
+impl Discovery {
+    pub(super) fn new(patterns: Vec<Pattern>) -> Self {
+        Self { patterns }
+    }
+
+    pub(super) fn list(&self) -> HostResult<Vec<DiskDevice>> {
+        if !self.patterns.is_empty() {
+            return Ok(self.matches().into_iter().filter_map(|(number, links)| describe(number, links)).collect());
+        }
+        let mut all = Enumerator::new()?;
+        all.match_subsystem("block")?;
+        let physical = all.scan_devices()?.filter(|device| !device.syspath().starts_with("/sys/devices/virtual/block"));
+        Ok(physical.filter_map(|device| describe(device.devnum()?, Vec::new())).collect())
+    }
+
+    pub(super) fn identify(&self, device: &Device) -> HostResult<DiskDevice> {
+        let number = makedev(device.major, device.minor);
+        let links = if self.patterns.is_empty() { Some(Vec::new()) } else { self.matches().remove(&number) };
+        links.and_then(|links| describe(number, links)).with_context(|| format!("{device} has gone"))
+    }
+
+    /// The devices that `--devices` names, each with the paths that led to it.
+    fn matches(&self) -> BTreeMap<u64, Vec<String>> {
+        let mut matches = BTreeMap::<_, Vec<_>>::new();
+        for path in self.patterns.iter().flat_map(|pattern| glob::glob(pattern.as_str())).flatten().flatten() {
+            if let Some(node) = path.metadata().ok().filter(|node| node.file_type().is_block_device()) {
+                matches.entry(node.rdev()).or_default().push(path.to_string_lossy().into_owned());
+            }
+        }
+        matches
+    }
+}
+
+fn text(value: Option<&OsStr>) -> Option<String> {
+    let text = value?.to_string_lossy();
+    let text = text.trim();
+    (!text.is_empty()).then(|| text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST_TEXT))..].to_owned())
+}
+
+/// `None` for anything that is not a whole, fixed, writable disk.
+fn describe(number: u64, mut links: Vec<String>) -> Option<DiskDevice> {
+    let found = udev::Device::from_devnum(DeviceType::Block, number).ok()?;
+    let attribute = |name: &str| text(found.attribute_value(name));
+    let property = |name: &str| text(found.property_value(name));
+    let is_set = |name| attribute(name).as_deref() == Some("1");
+    let size = Bytes(attribute("size")?.parse::<u64>().ok()?.saturating_mul(512));
+    let backing = attribute("loop/backing_file");
+    if found.devtype()? != "disk"
+        || size == Bytes::ZERO
+        || ["ro", "removable", "hidden"].into_iter().any(is_set)
+        || backing.as_deref().is_some_and(is_a_volume)
+    {
+        return None;
+    }
+    let path = found.devnode()?.to_owned();
+    let udev_links = found.property_value("DEVLINKS").unwrap_or_default().to_string_lossy();
+    links.extend(udev_links.split_whitespace().map(str::to_owned));
+    links.retain(|link| path != *link && link.len() <= LONGEST_TEXT);
+    links.sort();
+    links.dedup();
+    links.truncate(MOST_LINKS);
+
+    let class = match found.sysname().as_encoded_bytes() {
+        name if name.starts_with(b"nvme") => PoolClass::NVMe,
+        _ if is_set("queue/rotational") => PoolClass::Hdd,
+        _ => PoolClass::Ssd,
+    };
+    // The kernel's word comes first: udev's record may still be that of the last device with this number.
+    let first = |attributes: &[&str], properties: &[&str]| {
+        let from_udev = || properties.iter().find_map(|name| property(name));
+        attributes.iter().find_map(|name| attribute(name)).or_else(from_udev).unwrap_or_default()
+    };
+    let port = || text(found.parent().as_ref().map(udev::Device::devpath));
+    let hardware = Hardware {
+        size,
+        class,
+        serial: first(&["serial", "device/serial"], &["ID_SERIAL_SHORT"]),
+        wwn: first(&["wwid", "device/wwid"], &["ID_WWN_WITH_EXTENSION", "ID_WWN"]),
+        location: property("ID_PATH").or(backing).or_else(port).unwrap_or_default(),
+        vendor: first(&["device/vendor"], &["ID_VENDOR"]),
+        model: first(&["device/model"], &["ID_MODEL"]),
+        protocol: first(&["device/transport"], &["ID_BUS"]),
+    };
+    Some(DiskDevice { device: Device { path, major: major(number), minor: minor(number) }, links, hardware })
+}
+
+/// Whether a loop's file is a pool's image, or the device of a block volume that kubelet holds open.
+fn is_a_volume(backing: &str) -> bool {
+    let name = backing.trim_end_matches(" (deleted)").rsplit('/').next().unwrap_or_default();
+    name.trim_end_matches(".img").parse::<keelstone_model::Uuid>().is_ok()
+}
+
+/// The numbers of block devices that come, go or change. The kernel speaks first, and udev, if it runs, after.
+pub fn hot_plug_events() -> HostResult<mpsc::Receiver<(u32, u32)>> {
+    let (sender, events) = mpsc::channel(256);
+    for builder in [MonitorBuilder::new_kernel()?, MonitorBuilder::new()?] {
+        let (socket, sender) = (builder.match_subsystem("block")?.listen()?, sender.clone());
+        std::thread::spawn(move || {
+            while matches!(poll(&mut [PollFd::new(&socket, PollFlags::IN)], None), Ok(_) | Err(Errno::INTR)) {
+                for number in socket.iter().filter_map(|event| event.devnum()) {
+                    // Events are hints, so one that does not fit may be dropped.
+                    sender.try_send((major(number), minor(number))).ok();
+                }
+            }
+        });
+    }
+    Ok(events)
+}

@@ -1,0 +1,127 @@
+//! An open whole disk.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use gptman::{GPT, GPTPartitionEntry};
+use keelstone_model::{Bytes, Uuid};
+use rustix::fs::{FallocateFlags, fallocate, ioctl_blksszget};
+use rustix::io::Errno;
+
+use super::command::run;
+use super::devices::{self, attribute, drop_cache};
+use super::discovery::Discovery;
+use super::disk_label;
+use crate::host::{Attached, Device, DiskContents, DiskDevice, HostResult, LoopState, OpenDisk, OpenMode};
+use crate::labels::DiskLabel;
+
+/// A type of our own, which nothing mounts or assembles by itself.
+const PARTITION_TYPE: Uuid = Uuid::from_u128(0x4b65_656c_7374_4f6e_a557_686f_6c65_0001);
+/// The unit of sysfs and `addpart`, whatever the disk's own sector size.
+const KERNEL_SECTOR: u64 = 512;
+
+pub(super) struct Disk<'a> {
+    discovery: &'a Discovery,
+    device: Device,
+    file: File,
+}
+
+impl<'a> Disk<'a> {
+    pub(super) fn open(discovery: &'a Discovery, device: &Device, mode: OpenMode) -> HostResult<Self> {
+        let file = devices::open(device, mode).map_err(|error| match devices::holder(device) {
+            Ok(Some(holder)) => error.context(format!("{device} is held by {holder}")),
+            _ => error,
+        })?;
+        Ok(Self { discovery, device: device.clone(), file })
+    }
+
+    /// The sysfs folders of the partitions that the kernel knows.
+    fn partitions(&self) -> HostResult<Vec<PathBuf>> {
+        let entries = fs::read_dir(devices::sysfs(&self.device))?.flatten().map(|entry| entry.path());
+        Ok(entries.filter(|folder| !folder.is_symlink() && folder.join("partition").exists()).collect())
+    }
+}
+
+/// The partition's start and length, as the kernel counts them.
+fn extent(label: &DiskLabel) -> [String; 2] {
+    [DiskLabel::MARGIN, label.usable].map(|bytes| (bytes.0 / KERNEL_SECTOR).to_string())
+}
+
+impl OpenDisk for Disk<'_> {
+    fn identify(&self) -> HostResult<DiskDevice> {
+        self.discovery.identify(&self.device)
+    }
+
+    fn contents(&self) -> HostResult<DiskContents> {
+        let signature = devices::probe(&self.device, &self.file)?;
+        let partition = self.partitions()?.pop().and_then(|folder| Some(folder.file_name()?.display().to_string()));
+        Ok(DiskContents { signature, label: self.label()?, user: devices::stacked_on(&self.device).or(partition) })
+    }
+
+    fn label(&self) -> HostResult<Option<DiskLabel>> {
+        drop_cache(&self.file)?;
+        disk_label::read(&self.file).with_context(|| format!("cannot read the label of {}", self.device))
+    }
+
+    fn write_label(&self, label: &DiskLabel) -> HostResult<()> {
+        disk_label::write(&self.file, label).with_context(|| format!("cannot write the label of {}", self.device))
+    }
+
+    fn write_table(&self, label: &DiskLabel) -> HostResult<()> {
+        let (mut file, sector) = (&self.file, u64::from(ioctl_blksszget(&self.file)?));
+        let mut table = GPT::new_from(&mut file, sector, label.id.to_bytes_le())?;
+        table[1] = GPTPartitionEntry {
+            partition_type_guid: PARTITION_TYPE.to_bytes_le(),
+            unique_partition_guid: Uuid::new_v4().to_bytes_le(),
+            starting_lba: DiskLabel::MARGIN.0 / sector,
+            ending_lba: (DiskLabel::MARGIN + label.usable).0 / sector - 1,
+            attribute_bits: 0,
+            partition_name: "keelstone".into(),
+        };
+        table.write_into(&mut file)?;
+        file.sync_data()?;
+        // Until the protective MBR is there nothing takes this for a table, so a crash leaves a whole one or none.
+        GPT::write_protective_mbr_into(&mut file, sector)?;
+        Ok(file.sync_data()?)
+    }
+
+    fn zeroes_quickly(&self) -> bool {
+        let queue = devices::sysfs(&self.device).join("queue");
+        let is_zero = |name| attribute(&queue, name).is_none_or(|value| value == "0");
+        is_zero("rotational") && !is_zero("write_zeroes_max_bytes")
+    }
+
+    fn discard_to_zeros(&self, start: Bytes, length: Bytes) -> HostResult<bool> {
+        // On a block device this guarantees zeros, unlike a plain discard, and never falls back to writing.
+        match fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start.0, length.0) {
+            Ok(()) => Ok(self.file.sync_data().map(|()| true)?),
+            Err(Errno::OPNOTSUPP) => Ok(false),
+            Err(error) => Err(error).with_context(|| format!("cannot zero {}", self.device)),
+        }
+    }
+
+    fn write_zeros(&self, start: Bytes, length: Bytes) -> HostResult<()> {
+        let zeros = vec![0; 1 << 20];
+        for done in (0..length.0).step_by(zeros.len()) {
+            let count = zeros.len().min(usize::try_from(length.0 - done).unwrap_or(usize::MAX));
+            self.file.write_all_at(&zeros[..count], start.0 + done)?;
+        }
+        self.file.sync_data()?;
+        drop_cache(&self.file)
+    }
+
+    fn partition(&self, label: &DiskLabel) -> HostResult<Option<Attached>> {
+        let Some(folder) = self.partitions()?.pop() else { return Ok(None) };
+        let known = ["start", "size"].map(|name| attribute(&folder, name).unwrap_or_default());
+        ensure!(known == extent(label), "the kernel's partition of {} is not the one in its label", self.device);
+        devices::from_sysfs(&folder, LoopState::Live).map(Some)
+    }
+
+    /// Not every kernel reads partition tables, so it is told.
+    fn add_partition(&self, label: &DiskLabel) -> HostResult<()> {
+        let [start, length] = extent(label);
+        run("addpart", &[&self.device.path, &"1", &start, &length])
+    }
+}

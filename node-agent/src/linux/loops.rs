@@ -1,0 +1,55 @@
+//! Loop devices over the pool's images.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use super::command::run;
+use super::devices::{attribute, from_sysfs};
+use crate::host::{Attached, Device, HostResult, LoopState};
+
+#[derive(Default)]
+pub(super) struct Loops {
+    /// Where each image was last found in sysfs. It only saves a search.
+    seen: Mutex<HashMap<String, PathBuf>>,
+    /// Concurrent `losetup`s would pick the same free device.
+    attaching: Mutex<()>,
+}
+
+impl Loops {
+    /// Goes by the file's name, which is unique: the kernel shows its folder as some earlier mount namespace saw it.
+    pub(super) fn find(&self, image_name: &str) -> HostResult<Option<Attached>> {
+        let seen = || self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let over_image = |folder: PathBuf| Some((state_over(&folder, image_name)?, folder));
+        let last = seen().remove(image_name);
+        let found = match last.and_then(over_image) {
+            Some(found) => Some(found),
+            None => fs::read_dir("/sys/block")?.flatten().find_map(|entry| over_image(entry.path())),
+        };
+        let Some((state, folder)) = found else { return Ok(None) };
+        seen().insert(image_name.to_owned(), folder.clone());
+        from_sysfs(&folder, state).map(Some)
+    }
+
+    pub(super) fn attach(&self, image: &Path) -> HostResult<()> {
+        let _one_at_a_time = self.attaching.lock().unwrap_or_else(PoisonError::into_inner);
+        // `--nooverlap` looks for itself: two loops over one image would corrupt it.
+        run("losetup", &[&"--find", &"--nooverlap", &"--direct-io=on", &image])
+    }
+}
+
+/// `None` unless the device in this sysfs folder is a loop over the image.
+fn state_over(folder: &Path, image_name: &str) -> Option<LoopState> {
+    let backing = attribute(folder, "loop/backing_file")?;
+    let is_removed = !backing.rsplit('/').next()?.strip_prefix(image_name)?.is_empty();
+    Some(match attribute(folder, "loop/autoclear")?.as_str() {
+        "1" => LoopState::Closing,
+        _ if is_removed => LoopState::Orphaned,
+        _ => LoopState::Live,
+    })
+}
+
+pub(super) fn detach(device: &Device) -> HostResult<()> {
+    run("losetup", &[&"--detach", &device.path])
+}

@@ -1,0 +1,164 @@
+//! What to do next for one volume. Pure: the executor observes, asks here, takes one step and repeats.
+
+mod admit;
+mod mounts;
+#[cfg(test)]
+pub mod tests;
+
+use std::path::{Path, PathBuf};
+
+pub use admit::admit;
+use keelstone_model::{CopyState, FsKind, Home, Problem, VolumeOrder};
+
+use crate::host::{Attached, Device, LoopState, Mounted, Source};
+use crate::labels::VolumeLabel;
+use crate::ledger::{Intent, Intents};
+
+pub struct Wanted<'a> {
+    pub order: &'a VolumeOrder,
+    /// How the existing mounts were made.
+    pub intents: &'a Intents,
+    /// The mounts to make now, each after those that it needs.
+    pub mounts: &'a [(PathBuf, Intent)],
+    /// Where `spec.hostMount` puts this volume.
+    pub host_path: &'a Path,
+    /// What stands against making a copy now.
+    pub no_room: Option<&'a Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Observed {
+    pub copy: Copy,
+    pub attached: Option<Attached>,
+    /// Whatever has the device to itself, looked for only while we have it mounted nowhere.
+    pub holder: Option<String>,
+    /// All mounts of the device, and any others at the paths that matter to this volume.
+    pub mounts: Vec<Mounted>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Copy {
+    /// Its disk or pool is not there, so nothing is known.
+    Away(Problem),
+    Absent,
+    /// Its disk holds something else.
+    Occupied(Problem),
+    Damaged(String),
+    Present(VolumeLabel),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Next {
+    Step(Step),
+    /// It may become possible.
+    Wait(Problem),
+    /// It never will be.
+    Refuse(Problem),
+    Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Create,
+    Relabel(VolumeLabel),
+    Attach,
+    Format(FsKind),
+    SetReadOnly(bool),
+    Mount { path: PathBuf, kind: FsKind, options: Vec<String>, seal: bool },
+    Bind { source: PathBuf, target: PathBuf, read_only: bool },
+    Unmount(PathBuf),
+    Detach,
+    Destroy,
+}
+
+impl Observed {
+    /// The topmost mount at a path.
+    pub fn at(&self, path: &Path) -> Option<&Mounted> {
+        self.mounts.iter().rfind(|mount| mount.path == path)
+    }
+
+    pub fn is_ours(&self, mount: &Mounted) -> bool {
+        self.attached.as_ref().is_some_and(|attached| mount.is_of(&attached.device))
+    }
+
+    pub fn ours(&self) -> impl Iterator<Item = &Mounted> {
+        self.mounts.iter().filter(|mount| self.is_ours(mount))
+    }
+
+    pub fn is_ours_at(&self, path: &Path) -> bool {
+        self.at(path).is_some_and(|mount| self.is_ours(mount))
+    }
+
+    /// The device and one place where its filesystem is mounted.
+    pub fn filesystem(&self) -> Option<(&Device, &Path)> {
+        let mount = self.ours().find(|mount| matches!(mount.source, Source::Filesystem { .. }))?;
+        Some((&self.attached.as_ref()?.device, &mount.path))
+    }
+
+    pub fn label(&self) -> Option<&VolumeLabel> {
+        match &self.copy {
+            Copy::Present(label) => Some(label),
+            Copy::Away(_) | Copy::Absent | Copy::Occupied(_) | Copy::Damaged(_) => None,
+        }
+    }
+
+    pub fn state(&self, order: &VolumeOrder) -> CopyState {
+        match &self.copy {
+            Copy::Away(_) => CopyState::Missing,
+            Copy::Absent | Copy::Occupied(_) if order.delete && !self.has_loop(order) => CopyState::Deleted,
+            _ if order.delete => CopyState::Pending,
+            Copy::Present(label) if order.copy.is_none_or(|copy| copy == label.copy) => CopyState::Ready,
+            Copy::Absent | Copy::Occupied(_) if order.copy.is_none() => CopyState::Pending,
+            Copy::Present(_) | Copy::Absent | Copy::Occupied(_) | Copy::Damaged(_) => CopyState::Lost,
+        }
+    }
+
+    fn has_loop(&self, order: &VolumeOrder) -> bool {
+        matches!(order.home, Home::Pool(_)) && self.attached.is_some()
+    }
+}
+
+pub fn plan(wanted: &Wanted, observed: &Observed) -> Next {
+    let order = wanted.order;
+    if mounts::host_mount_is_outdated(wanted, observed) {
+        return Next::Step(Step::Unmount(wanted.host_path.to_owned()));
+    }
+    let state = observed.state(order);
+    if (wanted.mounts.is_empty() || state != CopyState::Ready)
+        && let Some(step) = release(order, observed)
+    {
+        return Next::Step(step);
+    }
+    match (&observed.copy, state) {
+        (Copy::Away(why), _) => Next::Wait(why.clone()),
+        (_, CopyState::Deleted) => Next::Done,
+        _ if order.delete => destroy(order, observed),
+        (Copy::Present(label), CopyState::Ready) if label.claim != order.claim => {
+            Next::Step(Step::Relabel(VolumeLabel { claim: order.claim.clone(), ..label.clone() }))
+        }
+        (Copy::Present(label), CopyState::Ready) => mounts::plan(wanted, observed, label),
+        (Copy::Absent, CopyState::Pending) => wanted.no_room.cloned().map_or(Next::Step(Step::Create), Next::Wait),
+        (Copy::Occupied(why), CopyState::Pending) => Next::Wait(why.clone()),
+        (Copy::Damaged(why), _) => Next::Wait(Problem::new("DataDamaged", why)),
+        _ => Next::Wait(Problem::new("DataMissing", "the volume's data is not on this node, and is never made anew")),
+    }
+}
+
+/// Puts an idle device back as it was found.
+fn release(order: &VolumeOrder, observed: &Observed) -> Option<Step> {
+    let attached = observed.attached.as_ref()?;
+    if observed.ours().next().is_some() || observed.holder.is_some() || attached.state == LoopState::Closing {
+        return None;
+    }
+    if attached.read_only { Some(Step::SetReadOnly(false)) } else { observed.has_loop(order).then_some(Step::Detach) }
+}
+
+fn destroy(order: &VolumeOrder, observed: &Observed) -> Next {
+    let in_use = |what: String| Next::Wait(Problem::new("InUse", format!("it is deleted once it is no longer {what}")));
+    match (observed.ours().last(), &observed.holder) {
+        (Some(mount), _) => in_use(format!("mounted at {}", mount.path.display())),
+        (None, Some(holder)) => in_use(format!("held by {holder}")),
+        (None, None) if observed.has_loop(order) => in_use("open".into()),
+        (None, None) => Next::Step(Step::Destroy),
+    }
+}

@@ -1,0 +1,252 @@
+//! When disks are listed, read, claimed and wiped.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use keelstone_model::{Bytes, ClaimReport, DiskOrder, Home, Order, Problem, Report, ReportKey, Trace, Uuid};
+use tracing::Span;
+
+use super::{Agent, Lane, PATIENCE, REMEMBER, Work};
+use crate::disks::{Finding, Inspected, NamedDisk, name_disks};
+use crate::host::{Device, DiskDevice, HostResult};
+use crate::labels::{DiskLabel, Tenancy};
+use crate::ledger::{Rejected, supersedes};
+
+/// Events are only hints, so disks are also listed and read on timers.
+const LIST_EVERY: Duration = Duration::from_secs(5);
+const READ_EVERY: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_secs(3);
+
+pub(super) struct Disks {
+    list_at: Instant,
+    /// `None` before the first listing.
+    devices: Option<BTreeMap<Device, Watched>>,
+    named: Vec<NamedDisk>,
+    /// Since when `named` has been out of date.
+    changed: Option<Instant>,
+    are_known: bool,
+    claims: BTreeMap<Uuid, Claim>,
+}
+
+struct Watched {
+    listed: DiskDevice,
+    inspected: Option<Inspected>,
+    inspect_at: Instant,
+    wipe_at: Instant,
+}
+
+struct Claim {
+    order: DiskOrder,
+    stored: bool,
+    /// A disk is tried once each time its order arrives, so an order that has been dropped takes no disk later.
+    arrived: bool,
+    heard: Instant,
+}
+
+impl Disks {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            list_at: now,
+            devices: None,
+            named: Vec::new(),
+            changed: Some(now),
+            are_known: false,
+            claims: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn restore(&mut self, order: DiskOrder, now: Instant) {
+        self.claims.insert(order.id, Claim { arrived: order.initialized, order, stored: true, heard: now });
+    }
+
+    pub(super) fn take_order(&mut self, order: DiskOrder, now: Instant) -> Result<(), Rejected> {
+        let stored = match self.claims.get(&order.id) {
+            Some(held) => !supersedes(&Order::Disk(order.clone()), &Order::Disk(held.order.clone()))? && held.stored,
+            None => false,
+        };
+        self.claims.insert(order.id, Claim { order, stored, arrived: true, heard: now });
+        Ok(())
+    }
+
+    pub(super) fn are_known(&self) -> bool {
+        self.are_known
+    }
+
+    pub(super) fn find(&self, id: Uuid) -> Option<&Device> {
+        let disk = self.named.iter().find(|disk| disk.label().is_some_and(|label| label.id == id))?;
+        Some(&disk.listed.device)
+    }
+
+    pub(super) fn reread(&mut self, device: &Device, now: Instant) {
+        if let Some(watched) = self.watched(device) {
+            watched.inspect_at = now;
+        }
+    }
+
+    fn watched(&mut self, device: &Device) -> Option<&mut Watched> {
+        self.devices.as_mut()?.get_mut(device)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Watched> {
+        self.devices.iter().flat_map(BTreeMap::values)
+    }
+
+    fn reread_all(&mut self, now: Instant) {
+        self.devices.iter_mut().flat_map(BTreeMap::values_mut).for_each(|watched| watched.inspect_at = now);
+    }
+}
+
+impl Agent {
+    /// The kernel or udev says that a block device came, went or changed.
+    pub fn device_changed(&mut self, major: u32, minor: u32, now: Instant) {
+        self.disks.list_at = self.disks.list_at.min(now + Duration::from_millis(200));
+        let devices = self.disks.devices.iter_mut().flatten();
+        for (_, watched) in devices.filter(|(device, _)| (device.major, device.minor) == (major, minor)) {
+            watched.inspect_at = now;
+        }
+    }
+
+    pub(super) fn tend_disks(&mut self, now: Instant) {
+        if self.disks.list_at <= now && self.are_free(&[Lane::Listing]) {
+            self.disks.list_at = now + LIST_EVERY;
+            self.start(vec![Lane::Listing], Work::List, Span::none(), now);
+        }
+        let devices: Vec<Device> = self.disks.all().map(|watched| watched.listed.device.clone()).collect();
+        devices.iter().for_each(|device| self.tend_device(device, now));
+        self.report_disks(now);
+        let claims: Vec<Uuid> = self.disks.claims.keys().copied().collect();
+        claims.into_iter().for_each(|id| self.tend_claim(id, now));
+    }
+
+    fn tend_device(&mut self, device: &Device, now: Instant) {
+        let lane = Lane::Disk(device.clone());
+        let named = self.disks.named.iter().find(|disk| disk.listed.device == *device);
+        let wiping = match named.and_then(NamedDisk::label) {
+            Some(DiskLabel { id, state: Tenancy::Wiping { .. }, .. }) => Some(*id),
+            _ => None,
+        };
+        let Some(watched) = self.disks.watched(device) else { return };
+        if let Some(&since) = self.running.get(&lane) {
+            if watched.inspected.is_none() && now > since + PATIENCE {
+                let finding = Finding::unusable("Unreadable", "it does not answer");
+                watched.inspected = Some(Inspected { listed: watched.listed.clone(), finding, mounted: false });
+                self.disks.changed.get_or_insert(now);
+            }
+        } else if watched.inspect_at <= now {
+            watched.inspect_at = now + READ_EVERY;
+            let work = Work::Inspect(Box::new(watched.listed.clone()));
+            self.start(vec![lane], work, Span::none(), now);
+        } else if let Some(id) = wiping.filter(|_| watched.wipe_at <= now) {
+            self.start(vec![lane], Work::Wipe(device.clone(), id), Span::none(), now);
+        }
+    }
+
+    fn tend_claim(&mut self, id: Uuid, now: Instant) {
+        let Some(Claim { order, stored, arrived, heard }) = self.disks.claims.get(&id) else { return };
+        let mut lanes = vec![Lane::Entry(id)];
+        if !order.initialized && now > *heard + REMEMBER && self.are_free(&lanes) {
+            self.disks.claims.remove(&id);
+            self.reporter.remove(ReportKey::Claim(id));
+            return self.start(lanes, Work::Forget(id), Span::none(), now);
+        }
+        if !arrived || self.disks.changed.is_some() {
+            return;
+        }
+        let is_wanted =
+            |disk: &&NamedDisk| !order.initialized && disk.name == order.name && disk.finding == Finding::Blank;
+        let disk = self.disks.named.iter().find(is_wanted).map(|disk| Box::new(disk.listed.clone()));
+        lanes.extend(disk.iter().flat_map(|disk| [Lane::Disk(disk.device.clone()), Lane::Claiming]));
+        if self.are_free(&lanes) {
+            let work = Work::Claim { order: order.clone(), stored: *stored, disk };
+            self.disks.claims.entry(id).and_modify(|claim| claim.arrived = false);
+            self.start(lanes, work, Span::none(), now);
+        }
+    }
+
+    pub(super) fn listed(&mut self, listed: HostResult<Vec<DiskDevice>>, now: Instant) {
+        let listed = match listed {
+            Ok(listed) => listed,
+            Err(error) => return tracing::warn!("cannot list disks: {error:#}"),
+        };
+        let mut before = self.disks.devices.take().unwrap_or_default();
+        let watch = |listed: DiskDevice| {
+            let watched = match before.remove(&listed.device) {
+                Some(watched) if watched.listed == listed => watched,
+                // What was read of it stands until it has been read again; nothing is written on the strength of it.
+                Some(watched) => Watched { listed, inspect_at: now, ..watched },
+                None => Watched { listed, inspected: None, inspect_at: now, wipe_at: now },
+            };
+            (watched.listed.device.clone(), watched)
+        };
+        self.disks.devices = Some(listed.into_iter().map(watch).collect());
+        self.disks.changed.get_or_insert(now);
+    }
+
+    pub(super) fn inspected(&mut self, device: &Device, inspected: Inspected, now: Instant) {
+        let Some(watched) = self.disks.watched(device) else { return };
+        if matches!(&inspected.finding, Finding::Unusable { problem, .. } if problem.reason == "Unreadable") {
+            watched.inspect_at = watched.inspect_at.min(now + RETRY);
+        }
+        watched.inspected = Some(inspected);
+        self.disks.changed.get_or_insert(now);
+    }
+
+    pub(super) fn claimed(&mut self, order: &DiskOrder, stored: bool, result: HostResult<bool>, now: Instant) {
+        if let Some(claim) = self.disks.claims.get_mut(&order.id).filter(|claim| claim.order == *order) {
+            claim.stored = stored;
+        }
+        if !matches!(result, Ok(false)) {
+            // Another device may be a second path to the same disk, or have taken this one's name.
+            self.disks.list_at = now;
+            self.disks.reread_all(now);
+        }
+        if stored {
+            let problem = result.err().map(|error| Problem::new("ClaimFailed", format!("{error:#}")));
+            let report = ClaimReport { id: order.id, version: order.version, problem };
+            self.reporter.set(Report::Claim(report), Trace::default());
+        }
+        self.disks.changed.get_or_insert(now);
+    }
+
+    pub(super) fn wiped(&mut self, device: &Device, written: HostResult<Bytes>, now: Instant) {
+        let pause = match written {
+            Ok(written) => Duration::from_millis(written.0 * 1000 / self.settings.wipe_rate.0.max(1)),
+            Err(error) => {
+                tracing::warn!("cannot wipe {device}: {error:#}");
+                RETRY
+            }
+        };
+        if let Some(watched) = self.disks.watched(device) {
+            (watched.inspect_at, watched.wipe_at) = (now, now + pause);
+        }
+    }
+
+    fn report_disks(&mut self, now: Instant) {
+        // Names depend on all disks together, so they wait a little for those that are being worked on.
+        let is_settled = |watched: &Watched| {
+            let since = self.running.get(&Lane::Disk(watched.listed.device.clone()));
+            watched.inspected.is_some() && since.is_none_or(|&since| now > since + PATIENCE)
+        };
+        let Some(changed) = self.disks.changed.filter(|_| self.disks.devices.is_some()) else { return };
+        if now < changed + PATIENCE && !self.disks.all().all(is_settled) {
+            return;
+        }
+        self.disks.changed = None;
+        self.disks.are_known = true;
+        let inspected = self.disks.all().filter_map(|watched| watched.inspected.as_ref()).collect();
+        let orders = self.disks.claims.values().map(|claim| &claim.order);
+        let claimed = orders.filter(|order| order.initialized).map(|order| order.name.as_str()).collect();
+        let named = name_disks(&self.settings.node, inspected, &self.disks.named, &claimed);
+        if named == self.disks.named {
+            return;
+        }
+        for disk in &named {
+            self.reporter.set(Report::Disk(disk.report()), Trace::default());
+        }
+        for old in self.disks.named.iter().filter(|old| named.iter().all(|disk| disk.name != old.name)) {
+            self.reporter.remove(ReportKey::Disk(old.name.clone()));
+        }
+        self.disks.named = named;
+        self.volumes.wake(|order| matches!(order.home, Home::Disk(_)), now);
+    }
+}

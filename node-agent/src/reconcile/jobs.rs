@@ -1,0 +1,104 @@
+//! Work that blocks, cut loose from the agent's state so that any thread can run it.
+
+use std::path::PathBuf;
+
+use keelstone_model::{Bytes, DiskOrder, Order, Usage, Uuid};
+use tracing::Span;
+
+use super::CallId;
+use crate::disks::{self, Inspected};
+use crate::executor::{self, Answer, VolumeJob, VolumeOutcome};
+use crate::host::{Device, DiskDevice, Host, HostResult, PoolFacts};
+use crate::ledger::{Entry, Intents};
+
+/// Something that only one job may work on at a time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lane {
+    Pool,
+    Listing,
+    /// Two devices may be one disk, so disks are claimed one after another.
+    Claiming,
+    Disk(Device),
+    Entry(Uuid),
+}
+
+pub(super) enum Work {
+    Survey,
+    List,
+    Inspect(Box<DiskDevice>),
+    /// Stores the order unless it is stored, and claims the disk if one is given.
+    Claim {
+        order: DiskOrder,
+        stored: bool,
+        disk: Option<Box<DiskDevice>>,
+    },
+    Wipe(Device, Uuid),
+    Volume(Box<VolumeJob>),
+    Measure(Uuid, Device, PathBuf),
+    /// An unmount for a volume that the ledger does not know.
+    Unmount {
+        call: CallId,
+        path: PathBuf,
+        remove: bool,
+    },
+    Forget(Uuid),
+}
+
+pub(super) enum Done {
+    Surveyed(HostResult<PoolFacts>),
+    Listed(HostResult<Vec<DiskDevice>>),
+    Inspected(Device, Box<Inspected>),
+    Claimed { order: DiskOrder, stored: bool, result: HostResult<bool> },
+    Wiped(Device, HostResult<Bytes>),
+    Volume(Box<VolumeOutcome>),
+    Measured(Uuid, HostResult<Usage>),
+    Answered(CallId, Answer),
+    Forgotten,
+}
+
+pub struct Job {
+    pub(super) lanes: Vec<Lane>,
+    pub(super) work: Work,
+    pub(super) span: Span,
+}
+
+pub struct Finished {
+    pub(super) lanes: Vec<Lane>,
+    pub(super) done: Done,
+    pub(super) span: Span,
+}
+
+impl Job {
+    pub fn run(self, host: &dyn Host) -> Finished {
+        let Self { lanes, work, span } = self;
+        let done = span.in_scope(|| work.run(host));
+        Finished { lanes, done, span }
+    }
+}
+
+impl Work {
+    fn run(self, host: &dyn Host) -> Done {
+        match self {
+            Self::Survey => Done::Surveyed(host.survey_pool()),
+            Self::List => Done::Listed(host.list_disks()),
+            Self::Inspect(disk) => Done::Inspected(disk.device.clone(), Box::new(disks::inspect(host, *disk))),
+            Self::Claim { order, stored, disk } => {
+                let entry = Entry { order: Order::Disk(order.clone()), mounts: Intents::new() };
+                let store = if stored { Ok(()) } else { host.store_entry(&entry) };
+                let stored = store.is_ok();
+                let claim = |()| disk.map_or(Ok(false), |disk| disks::claim(host, &order, &disk).map(|()| true));
+                Done::Claimed { result: store.and_then(claim), order, stored }
+            }
+            Self::Wipe(device, id) => Done::Wiped(device.clone(), disks::wipe_some(host, &device, id)),
+            Self::Volume(job) => Done::Volume(Box::new(executor::run(host, *job))),
+            Self::Measure(id, device, path) => Done::Measured(id, host.usage(&device, &path)),
+            Self::Unmount { call, path, remove } => Done::Answered(call, executor::unmount(host, &path, remove)),
+            Self::Forget(id) => {
+                if let Err(error) = host.remove_entry(id) {
+                    tracing::warn!("an old entry stays in the ledger until the next start: {error:#}");
+                }
+                Done::Forgotten
+            }
+        }
+    }
+}

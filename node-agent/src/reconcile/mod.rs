@@ -1,0 +1,147 @@
+//! The agent's state, and its choice of what to do when. It has no I/O and no clock of its own.
+
+mod disks;
+mod jobs;
+mod pool;
+mod volumes;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use jobs::{Done, Lane, Work};
+pub use jobs::{Finished, Job};
+use keelstone_model::{Bytes, Down, Envelope, NodeName, Order, PoolClass, Session, Up};
+use tracing::Span;
+
+pub use crate::executor::{Answer, Request};
+use crate::ledger::{Entry, Rejected};
+use crate::report::Reporter;
+
+/// A job that takes longer is taken to be stuck, and nothing else waits for it.
+const PATIENCE: Duration = Duration::from_secs(5);
+const JOBS_AT_ONCE: usize = 16;
+/// How long a deleted volume's tombstone, or a disk order that was never carried out, stays in the ledger.
+pub const REMEMBER: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub node: NodeName,
+    pub address: String,
+    /// The file pool's class and path.
+    pub pool: Option<(PoolClass, String)>,
+    /// Where `spec.hostMount` puts volumes.
+    pub mounts: PathBuf,
+    /// Bytes a second, for disks that cannot zero themselves.
+    pub wipe_rate: Bytes,
+}
+
+/// The caller's number for a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CallId(pub u64);
+
+#[derive(Default)]
+pub struct Output {
+    /// To be run in any order, at the same time, and handed back to [`Agent::finish`].
+    pub jobs: Vec<Job>,
+    pub messages: Vec<Envelope<Up>>,
+    pub answers: Vec<(CallId, Answer)>,
+}
+
+pub struct Agent {
+    settings: Settings,
+    started: Instant,
+    reporter: Reporter,
+    volumes: volumes::Volumes,
+    disks: disks::Disks,
+    pool: pool::Pool,
+    /// Each lane has one job at a time. The value is when that began.
+    running: BTreeMap<Lane, Instant>,
+    output: Output,
+}
+
+impl Agent {
+    pub fn new(settings: Settings, session: Session, ledger: Vec<Entry>, now: Instant) -> Self {
+        let mut agent = Self {
+            settings,
+            started: now,
+            reporter: Reporter::new(session),
+            volumes: volumes::Volumes::default(),
+            disks: disks::Disks::new(now),
+            pool: pool::Pool::new(now),
+            running: BTreeMap::new(),
+            output: Output::default(),
+        };
+        for Entry { order, mounts } in ledger {
+            match order {
+                Order::Volume(order) => agent.volumes.restore(order, mounts, now),
+                Order::Disk(order) => agent.disks.restore(order, now),
+            }
+        }
+        agent.report_node();
+        agent
+    }
+
+    pub fn receive(&mut self, envelope: Envelope<Down>, now: Instant) -> Result<(), Rejected> {
+        match envelope.message {
+            Down::Resync { nonce, after } => self.reporter.send_page(nonce, after),
+            Down::Order { session, .. } if session != self.reporter.session() => return Err(Rejected::Stale),
+            Down::Order { order: Order::Volume(order), .. } => self.take_volume_order(order, envelope.trace, now)?,
+            Down::Order { order: Order::Disk(order), .. } => self.disks.take_order(order, now)?,
+        }
+        Ok(())
+    }
+
+    /// The bus is back, so the controller should hear from us at once.
+    pub fn reconnected(&mut self, now: Instant) {
+        if self.reporter.has_begun() {
+            self.reporter.begin(now);
+        }
+    }
+
+    pub fn finish(&mut self, finished: Finished, now: Instant) {
+        for lane in &finished.lanes {
+            self.running.remove(lane);
+        }
+        match finished.done {
+            Done::Surveyed(facts) => self.surveyed(facts, now),
+            Done::Listed(disks) => self.listed(disks, now),
+            Done::Inspected(device, disk) => self.inspected(&device, *disk, now),
+            Done::Claimed { order, stored, result } => self.claimed(&order, stored, result, now),
+            Done::Wiped(device, written) => self.wiped(&device, written, now),
+            Done::Volume(outcome) => self.reconciled(*outcome, &finished.span, now),
+            Done::Measured(id, usage) => self.measured(id, usage, now),
+            Done::Answered(call, answer) => self.output.answers.push((call, answer)),
+            Done::Forgotten => {}
+        }
+    }
+
+    /// Call this after anything has happened, and a few times a second.
+    pub fn step(&mut self, now: Instant) -> Output {
+        self.tend_pool(now);
+        self.tend_disks(now);
+        self.tend_volumes(now);
+        if !self.reporter.has_begun() {
+            let has_looked = self.has_surveyed() && self.disks.are_known() && self.volumes.are_known();
+            if has_looked || now > self.started + 2 * PATIENCE {
+                self.report_unchecked_volumes();
+                self.reporter.begin(now);
+            }
+        }
+        self.output.messages = self.reporter.take_messages(now);
+        std::mem::take(&mut self.output)
+    }
+
+    fn are_free(&self, lanes: &[Lane]) -> bool {
+        lanes.iter().all(|lane| !self.running.contains_key(lane))
+    }
+
+    fn has_spare_capacity(&self, now: Instant) -> bool {
+        self.running.values().filter(|&&since| now < since + PATIENCE).count() < JOBS_AT_ONCE
+    }
+
+    fn start(&mut self, lanes: Vec<Lane>, work: Work, span: Span, now: Instant) {
+        self.running.extend(lanes.iter().map(|lane| (lane.clone(), now)));
+        self.output.jobs.push(Job { lanes, work, span });
+    }
+}
