@@ -1,0 +1,18 @@
+//! The controller: turns claims into volumes, tells agents what to hold, and mirrors what they report.
+//!
+//! [`Controller`] is a state machine without I/O or a clock; [`daemon`] connects it to Kubernetes and the
+//! bus. This library is internal to Keelstone.
+
+mod claims;
+pub mod cluster;
+mod controller;
+pub mod daemon;
+mod disks;
+mod fleet;
+mod space;
+mod status;
+mod tasks;
+mod volumes;
+
+pub use controller::{Controller, Output, Settings};
+pub use fleet::Dropped;

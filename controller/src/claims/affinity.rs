@@ -1,0 +1,76 @@
+//! A PersistentVolume's node affinity cannot change, so it has a second term that a label on a node can meet.
+
+use k8s_openapi::api::core::v1::{Node, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, VolumeNodeAffinity};
+use keelstone_api::STEERED_ANNOTATION;
+use keelstone_model::{NodeName, TOPOLOGY_KEY};
+use kube::ResourceExt;
+
+use crate::Controller;
+use crate::cluster::{Key, Kind};
+use crate::volumes::Placed;
+
+const LABEL_PREFIX: &str = "volume.keelstone.io/";
+const HERE: &str = "here";
+const GONE: &str = "gone";
+
+/// The first node while it has no label for the volume, or any node labelled `here`.
+pub(super) fn node_affinity(volume: &str, first: &NodeName) -> VolumeNodeAffinity {
+    let require = |key: &str, operator: &str, value: Option<String>| NodeSelectorRequirement {
+        key: key.into(),
+        operator: operator.into(),
+        values: value.map(|value| vec![value]),
+    };
+    let label = format!("{LABEL_PREFIX}{volume}");
+    let terms = [
+        vec![require(TOPOLOGY_KEY, "In", Some(first.topology())), require(&label, "DoesNotExist", None)],
+        vec![require(&label, "In", Some(HERE.into()))],
+    ];
+    let terms = terms.map(|all| NodeSelectorTerm { match_expressions: Some(all), match_fields: None });
+    VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms: terms.into() }) }
+}
+
+/// The volumes for which a node has a label.
+pub(crate) fn moved_volumes(node: &Node) -> impl Iterator<Item = &str> {
+    node.labels().keys().filter_map(|key| key.strip_prefix(LABEL_PREFIX))
+}
+
+impl Controller {
+    /// Keeps the labels of a volume that has left its first node. One that has not touches no Node.
+    pub(crate) fn label_nodes(&mut self, placed: &Placed) {
+        let name = placed.order.name.as_str();
+        let first = placed.persistent_volumes.iter().find_map(|volume| {
+            let terms = &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
+            let requirement = terms.first()?.match_expressions.as_ref()?.first().filter(|it| it.key == TOPOLOGY_KEY)?;
+            requirement
+                .values
+                .as_ref()?
+                .first()
+                .filter(|_| placed.object.volume().is_some_and(|it| it.annotation(STEERED_ANNOTATION).is_some()))
+        });
+        let Some(first) = first.filter(|first| **first != placed.node.topology()) else { return };
+        let label = format!("{LABEL_PREFIX}{name}");
+        for node in self.cache.all::<Node>().collect::<Vec<_>>() {
+            let wanted = match node.labels().get(TOPOLOGY_KEY) {
+                _ if node.name_any() == placed.node.as_str() => Some(HERE),
+                topology => (topology == Some(first)).then_some(GONE),
+            };
+            self.set_label(&node, &label, wanted);
+        }
+    }
+
+    /// Returns whether no node has the volume's label any more.
+    pub(crate) fn unlabel_nodes(&mut self, volume: &str) -> bool {
+        let labelled = self.cache.all_naming::<Node>(&Key::global(Kind::Volume, volume));
+        labelled.iter().for_each(|node| self.set_label(node, &format!("{LABEL_PREFIX}{volume}"), None));
+        labelled.is_empty()
+    }
+
+    fn set_label(&mut self, node: &Node, label: &str, value: Option<&str>) {
+        if node.labels().get(label).map(String::as_str) != value {
+            self.update(node, |node| {
+                node.labels_mut().remove(label);
+                node.labels_mut().extend(value.map(|value| (label.to_owned(), value.to_owned())));
+            });
+        }
+    }
+}

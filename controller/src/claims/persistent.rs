@@ -1,0 +1,146 @@
+//! PersistentVolumes: making one once the agent has the copy, and deleting it once the data is gone.
+
+use k8s_openapi::api::core::v1::{
+    CSIPersistentVolumeSource, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use keelstone_api::AnyVolume;
+use keelstone_model::DRIVER;
+use kube::ResourceExt;
+
+use super::affinity::node_affinity;
+use super::request::Asked;
+use super::{bound_to, claim_key};
+use crate::Controller;
+use crate::cluster::{Key, Kind, Object, Watched, handle};
+use crate::volumes::{Placed, set_finalizer};
+
+const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+/// Keeps a PersistentVolume that is deleted before its claim from leaking its data.
+const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Provisioning {
+    Waiting,
+    /// The PersistentVolume exists, so the volume may be initialized.
+    Done,
+    /// Nobody wants the volume. It has never been initialized, so it cannot hold data.
+    Abandoned,
+}
+
+fn is_ours(volume: &PersistentVolume) -> bool {
+    handle(volume).is_some() && volume.annotations().get(PROVISIONED_BY).is_some_and(|driver| driver == DRIVER)
+}
+
+fn deletes(volume: &PersistentVolume) -> bool {
+    volume.spec.as_ref().is_some_and(|spec| spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"))
+}
+
+fn phase(volume: &PersistentVolume) -> Option<&str> {
+    volume.status.as_ref()?.phase.as_deref()
+}
+
+/// Its claim is gone and its policy is Delete. A user who has cleared `claimRef` means to keep it.
+pub(crate) fn is_doomed(volume: &PersistentVolume) -> bool {
+    let has_had_claim = volume.spec.as_ref().is_some_and(|it| it.claim_ref.as_ref().is_some_and(|it| it.uid.is_some()));
+    is_ours(volume) && deletes(volume) && phase(volume) == Some("Released") && has_had_claim
+}
+
+impl Controller {
+    /// The step between a claim's volume being placed and being initialized.
+    pub(crate) fn provide(&mut self, volume: AnyVolume, placed: &Placed, claim_uid: &str) -> Provisioning {
+        if !placed.persistent_volumes.is_empty() {
+            return Provisioning::Done;
+        }
+        if self.await_write(&Key::global(Kind::PersistentVolume, volume.name())) || placed.is_diverged() {
+            return Provisioning::Waiting;
+        }
+        let claim =
+            claim_key(volume).and_then(|key| self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name));
+        let is_wanted = |claim: &PersistentVolumeClaim| {
+            claim.uid().as_deref() == Some(claim_uid)
+                && claim.metadata.deletion_timestamp.is_none()
+                && bound_to(claim).is_none_or(|name| name == volume.name())
+        };
+        let Some(claim) = claim.filter(|claim| is_wanted(claim) && !self.has_departed(&placed.node)) else {
+            return Provisioning::Abandoned;
+        };
+        // A write to the volume that is still in flight may be its deletion.
+        if placed.new_copy().is_some() && !self.await_write(&placed.object.key()) {
+            match self.read_claim(&claim) {
+                Some(Ok(asked)) => {
+                    self.create(persistent_volume(&asked, placed));
+                    let message = format!("volume {} is on node {}", volume.name(), placed.node);
+                    self.inform(&Object::Claim(claim), "ProvisioningSucceeded", &message);
+                }
+                Some(Err(why)) => self.refuse(&claim, &why.0),
+                None => self.refuse(&claim, "its StorageClass is gone; create it again, or delete the claim"),
+            }
+        }
+        Provisioning::Waiting
+    }
+
+    pub(crate) fn reconcile_persistent_volume(&mut self, key: &Key) {
+        let Some(volume) = self.cache.get::<PersistentVolume>("", &key.name).filter(|it| is_ours(it)) else { return };
+        let object = Object::PersistentVolume(volume.clone());
+        let is_leaving = volume.metadata.deletion_timestamp.is_some();
+        let backing = handle(&volume).and_then(|name| self.cache.volume(name));
+        let placed = backing.and_then(|backing| self.placed(backing).ok().flatten());
+        // If another PersistentVolume names the same data, that one decides its fate.
+        let is_spent = placed.as_ref().is_none_or(|it| it.persistent_volumes.len() > 1 || self.is_destroyed(it));
+        let is_finished = is_doomed(&volume) && is_spent;
+        if is_finished && !is_leaving {
+            return self.delete(&object);
+        }
+        let has_claim = volume.spec.as_ref().is_some_and(|spec| spec.claim_ref.is_some());
+        let wanted = deletes(&volume) && !is_finished && (has_claim || !is_leaving);
+        // A finalizer cannot be added to an object that is being deleted.
+        if !wanted || !is_leaving {
+            self.update(&*volume, |volume| set_finalizer(&mut volume.metadata, FINALIZER, wanted));
+        }
+    }
+
+    /// Puts a volume's trouble on the object that its user is looking at.
+    pub(crate) fn pass_on_warning(&mut self, placed: &Placed, reason: &str, message: &str) {
+        for volume in placed.persistent_volumes.iter().filter(|volume| is_doomed(volume)) {
+            self.warn(&Object::PersistentVolume(volume.clone()), "VolumeFailedDelete", message);
+        }
+        let claim = placed.object.volume().and_then(claim_key).and_then(|key| self.cache.object(&key)).cloned();
+        if let Some(claim) = claim.filter(|_| !placed.order.delete) {
+            self.warn(
+                &claim,
+                if placed.persistent_volumes.is_empty() { "ProvisioningFailed" } else { reason },
+                message,
+            );
+        }
+    }
+}
+
+fn persistent_volume(asked: &Asked, placed: &Placed) -> PersistentVolume {
+    let (name, claim) = (placed.order.name.as_str(), asked.claim.spec.clone().unwrap_or_default());
+    let csi = CSIPersistentVolumeSource {
+        driver: DRIVER.into(),
+        volume_handle: name.into(),
+        fs_type: asked.filesystem.map(|kind| kind.to_string()),
+        ..Default::default()
+    };
+    let spec = PersistentVolumeSpec {
+        access_modes: claim.access_modes,
+        capacity: Some([("storage".into(), Quantity(placed.order.size.to_quantity()))].into()),
+        // With the claim's UID, Kubernetes binds at once.
+        claim_ref: Some(Object::Claim(asked.claim.clone()).reference()),
+        csi: Some(csi),
+        mount_options: asked.class.mount_options.clone(),
+        node_affinity: Some(node_affinity(name, &placed.node)),
+        persistent_volume_reclaim_policy: asked.class.reclaim_policy.clone().or(Some("Delete".into())),
+        storage_class_name: Some(asked.class.key().name),
+        volume_mode: claim.volume_mode,
+        ..Default::default()
+    };
+    let mut volume = PersistentVolume { spec: Some(spec), ..Default::default() };
+    volume.metadata.name = Some(name.into());
+    volume.annotations_mut().insert(PROVISIONED_BY.into(), DRIVER.into());
+    let deletes = deletes(&volume);
+    set_finalizer(&mut volume.metadata, FINALIZER, deletes);
+    volume
+}

@@ -1,0 +1,211 @@
+//! From an unbound claim to a placed volume.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use keelstone_api::STEERED_ANNOTATION;
+use keelstone_model::{Bytes, NodeName};
+use keelstone_placement::{Choice, Pin, Selector, Unit};
+use keelstone_telemetry::adopt;
+use kube::ResourceExt;
+use tracing::field::Empty;
+use tracing::info_span;
+
+use super::request::{Asked, requested_size, topologies_of, waits_for_pod};
+use super::{bound_to, is_bound, volume_name};
+use crate::Controller;
+use crate::cluster::{Key, Kind, Object, Watched, claims_of, handle};
+use crate::tasks::Task;
+use crate::volumes::Origin;
+
+const PROVISIONER_ANNOTATIONS: [&str; 2] =
+    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+/// How long to wait for our watch to show the pod that the scheduler has evidently seen.
+const POD_LAG: Duration = Duration::from_secs(5);
+
+/// The claims that must share a node and have no volume yet.
+pub(super) struct Group {
+    pub members: Vec<Asked>,
+    pub pod: Option<Arc<Pod>>,
+    /// Where an earlier member's volume already is.
+    pub begun_on: Option<NodeName>,
+}
+
+impl Controller {
+    pub(crate) fn reconcile_claim(&mut self, key: &Key) {
+        let Some(claim) = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name) else { return };
+        if is_bound(&claim) {
+            return self.refuse_changes(&claim);
+        }
+        if claim.metadata.deletion_timestamp.is_some() || self.is_provided_for(&claim) {
+            return;
+        }
+        let asked = match self.read_claim(&claim) {
+            None => return,
+            Some(Err(why)) => return self.refuse(&claim, &why.0),
+            Some(Ok(asked)) => asked,
+        };
+        if !self.can_place() {
+            return;
+        }
+        if waits_for_pod(&asked.class) {
+            if let Some(group) = self.group_of(asked) {
+                self.place_or_steer(&group);
+            }
+        } else if asked.selected.is_some()
+            || PROVISIONER_ANNOTATIONS.iter().any(|it| claim.annotations().contains_key(*it))
+        {
+            // Kubernetes adds the annotation once it has found no existing volume for the claim.
+            let pin = asked.selected.clone().map(Pin::Named);
+            let group = Group { members: vec![asked], pod: None, begun_on: None };
+            let unit = Unit { pin, ..self.unit_for(&group.members) };
+            let placement = self.place(&unit);
+            match &placement.choice {
+                Some(choice) => self.provision(&group, choice),
+                None => self.refuse_group(&group, &placement.explain(&unit)),
+            }
+        }
+    }
+
+    /// After a crash between the volumes of one pod, the rest are placed before anything can take their room.
+    pub(crate) fn finish_half_placed_units(&mut self) {
+        for pod in self.cache.all::<Pod>().collect::<Vec<_>>() {
+            let claims = claims_of(&pod);
+            if claims
+                .iter()
+                .filter_map(|key| self.cache.get(&key.namespace, &key.name))
+                .any(|it| self.node_of(&it).is_some())
+            {
+                for key in claims {
+                    self.tasks.set_current(Some(Task::Object(key.clone())));
+                    self.reconcile_claim(&key);
+                }
+            }
+        }
+    }
+
+    /// Whether anything with the name of the claim's volume exists or is being written.
+    fn is_provided_for(&mut self, claim: &PersistentVolumeClaim) -> bool {
+        let name = volume_name(claim);
+        let mut keys = Key::of_volume(&name).into_iter().chain([Key::global(Kind::PersistentVolume, &name)]);
+        keys.any(|key| self.await_write(&key) || self.cache.object(&key).is_some())
+    }
+
+    fn node_of(&self, claim: &PersistentVolumeClaim) -> Option<NodeName> {
+        let keys = Key::of_volume(&volume_name(claim));
+        let volume = keys.iter().find_map(|key| self.cache.object(key).or(self.writes.result(key)))?.volume()?;
+        Some(volume.config().filter(|_| !volume.delete())?.order().ok()?.0)
+    }
+
+    /// `None` while the group cannot be known, or cannot be honoured whole.
+    fn group_of(&mut self, asked: Asked) -> Option<Group> {
+        let key = asked.claim.key();
+        let pod = self.cache.all_naming::<Pod>(&key).into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
+        let Some(pod) = pod else {
+            let mut managers = asked.claim.managed_fields().iter().filter_map(|entry| entry.manager.as_deref());
+            let is_early = managers.any(|manager| manager.contains("scheduler")) && !self.has_waited(&key, POD_LAG);
+            return (!is_early).then(|| Group { members: vec![asked], pod: None, begun_on: None });
+        };
+        let mut group = Group { members: Vec::new(), pod: Some(pod.clone()), begun_on: None };
+        for key in claims_of(&pod) {
+            // The scheduler also waits for all of a pod's claims to exist.
+            let claim = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name)?;
+            if is_bound(&claim) {
+                continue;
+            }
+            if self.is_provided_for(&claim) {
+                group.begun_on = Some(self.node_of(&claim)?);
+                continue;
+            }
+            match self.read_claim(&claim) {
+                _ if claim.metadata.deletion_timestamp.is_some() => return None,
+                Some(Ok(member)) if waits_for_pod(&member.class) => group.members.push(member),
+                Some(Err(_)) => {
+                    self.refuse(
+                        &asked.claim,
+                        &format!("claim {} of the same pod is refused; see its events", key.name),
+                    );
+                    return None;
+                }
+                Some(Ok(_)) | None => {}
+            }
+        }
+        Some(group)
+    }
+
+    /// Whether `wait` has passed since this was first asked about the object. If not, the task runs again then.
+    pub(crate) fn has_waited(&mut self, key: &Key, wait: Duration) -> bool {
+        let until = *self.notes.entry(key.clone()).or_default().waiting_since.get_or_insert(self.now) + wait;
+        if self.now < until {
+            self.tasks.repeat(until);
+        }
+        self.now >= until
+    }
+
+    pub(super) fn unit_for(&self, members: &[Asked]) -> Unit {
+        Unit {
+            needs: members.iter().map(|member| self.need(member.volume.backing, member.volume.size)).collect(),
+            selectors: members.iter().filter_map(|member| topologies_of(&member.class)).collect(),
+            ..Unit::default()
+        }
+    }
+
+    /// Narrows a unit to where the pod can run. Its bound claims count, except those that `is_member`.
+    pub(super) fn fit_to_pod(&self, unit: &mut Unit, pod: &Pod, is_member: impl Fn(&Key) -> bool) {
+        let affinity = |key: &Key| {
+            let claim = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name)?;
+            let volume = self.cache.get::<PersistentVolume>("", bound_to(&claim)?)?;
+            let required = volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?;
+            Some(Selector(required.node_selector_terms.clone()))
+        };
+        unit.selectors.extend(claims_of(pod).iter().filter(|key| !is_member(key)).filter_map(affinity));
+        if let Some(spec) = &pod.spec {
+            unit.selectors.extend(Selector::of_pod(spec));
+            unit.tolerations = spec.tolerations.clone().unwrap_or_default();
+        }
+    }
+
+    pub(super) fn provision(&mut self, group: &Group, choice: &Choice) {
+        for (Asked { claim, volume, .. }, grant) in group.members.iter().zip(&choice.grants) {
+            let (name, node) = (volume.name.as_str(), choice.node.as_str());
+            let trace = adopt(info_span!("provision", claim = volume.claim, volume = name, trace_id = Empty), "");
+            info_span!(parent: &trace, "place", node, size = %grant.size).in_scope(|| {
+                let message = format!("placed {} on node {node} as volume {name}", grant.size);
+                self.inform(&Object::Claim(claim.clone()), "Provisioning", &message);
+            });
+            let steered = claim.annotations().get(STEERED_ANNOTATION).cloned();
+            let origin = Origin { claim_uid: claim.uid().unwrap_or_default(), steered, trace };
+            self.create_volume(volume, &choice.node, grant, origin);
+        }
+    }
+
+    pub(super) fn refuse(&mut self, claim: &Arc<PersistentVolumeClaim>, why: &str) {
+        self.warn(&Object::Claim(claim.clone()), "ProvisioningFailed", why);
+    }
+
+    pub(super) fn refuse_group(&mut self, group: &Group, why: &str) {
+        group.members.iter().for_each(|member| self.refuse(&member.claim, why));
+        self.tasks.repeat_when_nodes_change();
+    }
+
+    /// Kubernetes accepts these changes to a bound claim and leaves them to us.
+    fn refuse_changes(&mut self, claim: &Arc<PersistentVolumeClaim>) {
+        let volume = bound_to(claim).and_then(|name| self.cache.get::<PersistentVolume>("", name));
+        let Some(spec) = volume.as_ref().filter(|it| handle(it).is_some()).and_then(|it| it.spec.as_ref()) else {
+            return;
+        };
+        let capacity = spec.capacity.as_ref().and_then(|all| all.get("storage")?.0.parse::<Bytes>().ok());
+        let object = Object::Claim(claim.clone());
+        if let Some(capacity) = capacity.filter(|&capacity| requested_size(claim).is_ok_and(|size| size > capacity)) {
+            self.warn(
+                &object,
+                "VolumeResizeFailed",
+                &format!("this release cannot grow a volume; it stays at {capacity}"),
+            );
+        }
+        if claim.spec.as_ref().is_some_and(|it| it.volume_attributes_class_name != spec.volume_attributes_class_name) {
+            self.warn(&object, "VolumeModifyFailed", "this release does not support volumeAttributesClassName");
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Correcting the scheduler, which weighs each claim alone and does not remember refusals.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaim, Pod};
+use keelstone_api::STEERED_ANNOTATION;
+use keelstone_model::NodeName;
+use keelstone_placement::{Pin, Selector, Unit};
+use kube::ResourceExt;
+
+use super::provision::Group;
+use super::request::Asked;
+use super::{SELECTED_NODE, volume_name};
+use crate::Controller;
+use crate::cluster::{Key, Object, Watched, claims_of};
+use crate::volumes::Placed;
+
+/// A pod that we steered and that stays unschedulable this long does not fit where we sent it.
+const STEERING_TRIAL: Duration = Duration::from_secs(60);
+const RELOCATION_POLL: Duration = Duration::from_millis(500);
+/// The record of ruled-out nodes is an annotation, so it is bounded.
+const MOST_RULED_OUT: usize = 32;
+
+impl Controller {
+    pub(super) fn place_or_steer(&mut self, group: &Group) {
+        if group.members.iter().any(|member| self.await_write(&member.claim.key())) {
+            return;
+        }
+        let selected: BTreeSet<&NodeName> = group.members.iter().filter_map(|it| it.selected.as_ref()).collect();
+        let agreed = group.begun_on.as_ref().or(selected.first().copied().filter(|_| selected.len() == 1));
+        let mut unit = self.unit_for(&group.members);
+        if let Some(node) = agreed {
+            let pinned = Unit { pin: Some(Pin::Scheduled(node.clone())), ..unit.clone() };
+            let placement = self.place(&pinned);
+            let is_unanimous = group.members.iter().all(|member| member.selected.as_ref() == Some(node));
+            match &placement.choice {
+                Some(choice) if is_unanimous => return self.provision(group, choice),
+                // The scheduler is still writing its choice to the other claims.
+                Some(_) if selected.iter().all(|it| *it == node) => return self.tasks.repeat_when_nodes_change(),
+                _ => {}
+            }
+        }
+        if selected.is_empty() && group.pod.is_none() {
+            return;
+        }
+        if let Some(pod) = &group.pod {
+            self.fit_to_pod(&mut unit, pod, |_| false);
+        }
+        unit.pin = group.begun_on.clone().map(Pin::Scheduled);
+        let placement = self.place(&unit);
+        let better = placement.choice.as_ref().map(|choice| &choice.node);
+        match better {
+            Some(_) => self.tasks.repeat_when_nodes_change(),
+            None => self.refuse_group(group, &placement.explain(&unit)),
+        }
+        if let Some(refused) = selected.first() {
+            group.members.iter().for_each(|member| self.steer(member, refused, better));
+        }
+    }
+
+    /// Points a claim at a better node, or with none, hands it back to the scheduler.
+    fn steer(&mut self, member: &Asked, refused: &NodeName, better: Option<&NodeName>) {
+        if member.selected.as_ref() == better {
+            return;
+        }
+        self.update(&*member.claim, |claim| match better {
+            Some(node) => {
+                let pairs = [(SELECTED_NODE, node), (STEERED_ANNOTATION, refused)];
+                claim.annotations_mut().extend(pairs.map(|(key, node)| (key.to_owned(), node.to_string())));
+            }
+            None => claim.annotations_mut().retain(|key, _| key != SELECTED_NODE && key != STEERED_ANNOTATION),
+        });
+        if let Some(node) = better {
+            let message = format!("node {refused} cannot take the pod's volumes, so it is sent to node {node}");
+            self.inform(&Object::Claim(member.claim.clone()), "Steered", &message);
+        }
+    }
+
+    /// We cannot see all that the scheduler weighs. If it rejects our choice, the unused volumes move on.
+    pub(crate) fn reconsider_steering(&mut self, key: &Key) {
+        let pod = self.cache.get::<Pod>(&key.namespace, &key.name).filter(|pod| is_unschedulable(pod));
+        let members = pod.as_ref().map(|pod| self.steered_volumes(pod)).unwrap_or_default();
+        let is_moving = match pod.filter(|_| !members.is_empty()) {
+            Some(pod) => self.has_waited(key, STEERING_TRIAL) && self.move_on(&pod, &members),
+            None => {
+                self.notes.remove(key);
+                false
+            }
+        };
+        if let Some(notes) = self.notes.get_mut(key) {
+            notes.is_moving = is_moving;
+        }
+        if is_moving {
+            self.tasks.repeat(self.now + RELOCATION_POLL);
+        } else {
+            members.iter().filter(|(_, it)| it.config.stop).for_each(|(_, placed)| self.wake(placed.object.key()));
+        }
+    }
+
+    fn steered_volumes(&self, pod: &Pod) -> Vec<(Asked, Placed)> {
+        let steered = |key: &Key| {
+            let claim = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name)?;
+            let object = self.cache.volume(&volume_name(&claim))?;
+            object.volume()?.annotation(STEERED_ANNOTATION)?;
+            Some((self.read_claim(&claim)?.ok()?, self.placed(object).ok()??))
+        };
+        claims_of(pod).iter().filter_map(steered).collect()
+    }
+
+    /// Takes the next step of a move. Returns whether one is under way.
+    fn move_on(&mut self, pod: &Pod, members: &[(Asked, Placed)]) -> bool {
+        if members.iter().any(|(_, placed)| self.await_write(&placed.object.key())) {
+            return self.notes.get(&pod.key()).is_some_and(|notes| notes.is_moving);
+        }
+        // A crash may have left some of them moved already. Those have ruled out more nodes, and the rest follow them.
+        let Some((_, leader)) = members.iter().max_by_key(|(_, placed)| ruled_out(placed).len()) else { return false };
+        let (left, moved): (Vec<_>, Vec<_>) = members.iter().partition(|(_, placed)| placed.node != leader.node);
+        let mut ruled_out = ruled_out(leader);
+        let (movers, pin) = if left.is_empty() {
+            ruled_out.push(leader.node.to_string());
+            (moved, None)
+        } else {
+            (left, Some(Pin::Scheduled(leader.node.clone())))
+        };
+        let asked: Vec<Asked> = movers.iter().map(|(asked, _)| asked.clone()).collect();
+        let mut unit = Unit { pin, ..self.unit_for(&asked) };
+        self.fit_to_pod(&mut unit, pod, |key| members.iter().any(|(asked, _)| asked.claim.key() == *key));
+        unit.selectors.push(all_but(&ruled_out));
+        let can_move = ruled_out.len() <= MOST_RULED_OUT && movers.iter().all(|(_, placed)| placed.is_unused());
+        let Some(choice) = self.place(&unit).choice.filter(|_| can_move) else {
+            self.tasks.repeat_when_nodes_change();
+            return false;
+        };
+        if !movers.iter().all(|(_, placed)| placed.is_fenced()) {
+            movers.iter().for_each(|(_, placed)| self.fence(placed));
+            return true;
+        }
+        for ((asked, placed), grant) in movers.into_iter().zip(&choice.grants) {
+            self.relocate(placed, &choice.node, grant, ruled_out.join(","));
+            let message = format!(
+                "the pod does not fit on node {}, so its unused volume moves to node {}",
+                placed.node, choice.node
+            );
+            self.inform(&Object::Claim(asked.claim.clone()), "Steered", &message);
+        }
+        self.notes.entry(pod.key()).or_default().waiting_since = None;
+        true
+    }
+}
+
+fn is_unschedulable(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|it| it.type_ == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable"))
+}
+
+fn ruled_out(placed: &Placed) -> Vec<String> {
+    let listed = placed.object.volume().and_then(|volume| volume.annotation(STEERED_ANNOTATION));
+    listed.unwrap_or_default().split(',').map(str::to_owned).collect()
+}
+
+fn all_but(nodes: &[String]) -> Selector {
+    let (key, operator) = ("metadata.name".into(), "NotIn".into());
+    let match_fields = Some(vec![NodeSelectorRequirement { key, operator, values: Some(nodes.to_vec()) }]);
+    Selector(vec![NodeSelectorTerm { match_expressions: None, match_fields }])
+}

@@ -1,0 +1,143 @@
+//! The watched objects, and which of them name which. Only watches change it, never our own writes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use keelstone_model::{DRIVER, NodeName};
+
+use super::{Key, Kind, Object, Watched};
+use crate::claims::{CAPACITY_NODE_ANNOTATION, moved_volumes};
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Applied(Object),
+    Deleted(Key),
+    /// Every object of a kind, at the start and after its watch has broken.
+    Listed(Kind, Vec<Object>),
+}
+
+#[derive(Default)]
+pub(crate) struct Cache {
+    objects: BTreeMap<Key, Object>,
+    named_by: BTreeMap<Key, BTreeSet<Key>>,
+    listed: BTreeSet<Kind>,
+}
+
+impl Cache {
+    /// Nothing is decided before this: an object that is missing here would be taken for gone.
+    pub fn is_complete(&self) -> bool {
+        self.listed.len() == Kind::ALL.len()
+    }
+
+    /// Returns each key that changed, with what it held before.
+    pub fn apply(&mut self, change: Change) -> Vec<(Key, Option<Object>)> {
+        let updates: BTreeMap<Key, Option<Object>> = match change {
+            Change::Applied(object) => [(object.key(), Some(object))].into(),
+            Change::Deleted(key) => [(key, None)].into(),
+            Change::Listed(kind, objects) => {
+                self.listed.insert(kind);
+                let held = self.of_kind(kind).map(|(key, _)| (key.clone(), None));
+                held.chain(objects.into_iter().map(|object| (object.key(), Some(object)))).collect()
+            }
+        };
+        updates.into_iter().filter_map(|(key, object)| self.set(key, object)).collect()
+    }
+
+    fn set(&mut self, key: Key, object: Option<Object>) -> Option<(Key, Option<Object>)> {
+        if self.objects.get(&key) == object.as_ref() {
+            return None;
+        }
+        let old = self.objects.remove(&key);
+        for named in old.iter().flat_map(names) {
+            if self.named_by.get_mut(&named).is_some_and(|namers| namers.remove(&key) && namers.is_empty()) {
+                self.named_by.remove(&named);
+            }
+        }
+        if let Some(object) = object {
+            for named in names(&object) {
+                self.named_by.entry(named).or_default().insert(key.clone());
+            }
+            self.objects.insert(key.clone(), object);
+        }
+        Some((key, old))
+    }
+
+    pub fn object(&self, key: &Key) -> Option<&Object> {
+        self.objects.get(key)
+    }
+
+    pub fn get<K: Watched>(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
+        K::unwrap(self.object(&Key::new(K::KIND, namespace, name))?).cloned()
+    }
+
+    pub fn all<K: Watched>(&self) -> impl Iterator<Item = Arc<K>> {
+        self.of_kind(K::KIND).filter_map(|(_, object)| K::unwrap(object).cloned())
+    }
+
+    /// The objects that name `key`, whether or not that exists.
+    pub fn naming(&self, key: &Key) -> impl Iterator<Item = &Object> + use<'_> {
+        self.named_by.get(key).into_iter().flatten().filter_map(|namer| self.objects.get(namer))
+    }
+
+    pub fn all_naming<K: Watched>(&self, key: &Key) -> Vec<Arc<K>> {
+        self.naming(key).filter_map(|object| K::unwrap(object).cloned()).collect()
+    }
+
+    /// The volumes, disks, disk claims and capacity objects of a node.
+    pub fn on(&self, node: &NodeName) -> impl Iterator<Item = &Object> + use<'_> {
+        self.naming(&Key::global(Kind::Node, node.as_str()))
+    }
+
+    pub fn all_on<K: Watched>(&self, node: &NodeName) -> Vec<Arc<K>> {
+        self.all_naming(&Key::global(Kind::Node, node.as_str()))
+    }
+
+    pub fn volume(&self, name: &str) -> Option<&Object> {
+        let volumes = Key::of_volume(name).into_iter().filter_map(|key| self.object(&key));
+        volumes.min_by_key(|object| object.volume().is_none_or(|volume| volume.config().is_none()))
+    }
+
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
+        self.objects.range(Key::global(kind, "")..).take_while(move |(key, _)| key.kind == kind)
+    }
+}
+
+/// What an object refers to. A volume of either kind is named as a LocalVolume, and "any node" as the empty name.
+pub(crate) fn names(object: &Object) -> Vec<Key> {
+    let node = |name: &str| Key::global(Kind::Node, &name.trim().to_ascii_lowercase());
+    let volume = |name: &str| Key::global(Kind::Volume, name);
+    match object {
+        Object::Volume(_) | Object::DiskVolume(_) => {
+            let config = object.volume().and_then(|volume| volume.config());
+            config.into_iter().flat_map(|config| config.hostnames()).map(node).collect()
+        }
+        Object::Disk(disk) => vec![node(&disk.spec.node_name)],
+        Object::DiskClaim(claim) => vec![node(&claim.spec.node_name)],
+        Object::Capacity(_) => {
+            let annotations = object.metadata().annotations.as_ref();
+            annotations.and_then(|all| all.get(CAPACITY_NODE_ANNOTATION)).map(|name| node(name)).into_iter().collect()
+        }
+        Object::PersistentVolume(persistent) => handle(persistent).map(volume).into_iter().collect(),
+        Object::Pod(pod) => claims_of(pod),
+        Object::Node(labelled) => moved_volumes(labelled).map(volume).collect(),
+        Object::Class(_) | Object::Claim(_) | Object::StorageNode(_) => Vec::new(),
+    }
+}
+
+/// The volume of ours that a PersistentVolume names.
+pub(crate) fn handle(volume: &PersistentVolume) -> Option<&str> {
+    let csi = volume.spec.as_ref()?.csi.as_ref()?;
+    (csi.driver == DRIVER).then_some(&csi.volume_handle)
+}
+
+/// A pod's claims, those made for its ephemeral volumes included.
+pub(crate) fn claims_of(pod: &Pod) -> Vec<Key> {
+    let Key { namespace, name, .. } = pod.key();
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let claims = volumes.filter_map(|volume| match &volume.persistent_volume_claim {
+        Some(claim) => Some(claim.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{name}-{}", volume.name)),
+    });
+    claims.collect::<BTreeSet<_>>().iter().map(|claim| Key::new(Kind::Claim, &namespace, claim)).collect()
+}

@@ -1,0 +1,119 @@
+//! The kinds that the controller watches.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
+use keelstone_api::{AnyVolume, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume};
+use kube::Resource;
+use kube::api::{ApiResource, ObjectMeta};
+use serde::Serialize;
+use serde_json::Value;
+
+/// A type that the cache holds.
+pub(crate) trait Watched: Resource<DynamicType = ()> + Serialize + Clone {
+    const KIND: Kind;
+
+    fn wrap(self) -> Object;
+    fn unwrap(object: &Object) -> Option<&Arc<Self>>;
+
+    fn key(&self) -> Key {
+        Key::of(Self::KIND, self.meta())
+    }
+}
+
+macro_rules! kinds {
+    ($($kind:ident: $type:ty,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Kind { $($kind,)* }
+
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Object { $($kind(Arc<$type>),)* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$kind,)*];
+
+            pub fn resource(self) -> ApiResource {
+                match self { $(Self::$kind => ApiResource::erase::<$type>(&()),)* }
+            }
+
+            pub fn read(self, json: Value) -> serde_json::Result<Object> {
+                match self { $(Self::$kind => serde_json::from_value(json).map(<$type>::wrap),)* }
+            }
+        }
+
+        impl Object {
+            pub fn key(&self) -> Key {
+                match self { $(Self::$kind(object) => object.key(),)* }
+            }
+
+            pub fn metadata(&self) -> &ObjectMeta {
+                match self { $(Self::$kind(object) => object.meta(),)* }
+            }
+        }
+
+        $(impl Watched for $type {
+            const KIND: Kind = Kind::$kind;
+
+            fn wrap(self) -> Object {
+                Object::$kind(Arc::new(self))
+            }
+
+            fn unwrap(object: &Object) -> Option<&Arc<Self>> {
+                if let Object::$kind(object) = object { Some(object) } else { None }
+            }
+        })*
+    };
+}
+
+kinds! {
+    Node: Node,
+    // Only those that no node has been bound to.
+    Pod: Pod,
+    Class: StorageClass,
+    Claim: PersistentVolumeClaim,
+    PersistentVolume: PersistentVolume,
+    Capacity: CSIStorageCapacity,
+    Volume: LocalVolume,
+    DiskVolume: LocalDiskVolume,
+    Disk: LocalDisk,
+    DiskClaim: LocalDiskClaim,
+    StorageNode: LocalStorageNode,
+}
+
+impl Object {
+    pub(crate) fn volume(&self) -> Option<AnyVolume<'_>> {
+        match self {
+            Self::Volume(volume) => Some(AnyVolume::Pool(volume)),
+            Self::DiskVolume(volume) => Some(AnyVolume::Disk(volume)),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub kind: Kind,
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(kind: Kind, name: &str) -> Self {
+        Self::new(kind, "", name)
+    }
+
+    pub(crate) fn of(kind: Kind, metadata: &ObjectMeta) -> Self {
+        Self::new(kind, metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
+    }
+
+    /// The keys that a volume of this name can have.
+    pub(crate) fn of_volume(name: &str) -> [Self; 2] {
+        [Kind::Volume, Kind::DiskVolume].map(|kind| Self::global(kind, name))
+    }
+}

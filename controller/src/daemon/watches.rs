@@ -1,0 +1,75 @@
+//! Watching the API server.
+
+use std::fmt::Debug;
+
+use futures::stream::{BoxStream, select_all};
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::{Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
+use keelstone_api::{LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use kube::{Api, Client, ResourceExt};
+use serde::de::DeserializeOwned;
+
+use crate::claims::CAPACITY_SELECTOR;
+use crate::cluster::{Change, Watched};
+
+pub(super) fn all(client: &Client, namespace: &str) -> impl Stream<Item = Change> + use<> {
+    let capacity = Config::default().labels(&format!("{}={}", CAPACITY_SELECTOR.0, CAPACITY_SELECTOR.1));
+    select_all([
+        watch(Api::all(client.clone()), Config::default(), trim_node),
+        watch(Api::all(client.clone()), Config::default().fields("spec.nodeName="), trim_pod),
+        watch::<CSIStorageCapacity>(Api::namespaced(client.clone(), namespace), capacity, |_| {}),
+        whole::<StorageClass>(client),
+        whole::<PersistentVolumeClaim>(client),
+        whole::<PersistentVolume>(client),
+        whole::<LocalVolume>(client),
+        whole::<LocalDiskVolume>(client),
+        whole::<LocalDisk>(client),
+        whole::<LocalDiskClaim>(client),
+        whole::<LocalStorageNode>(client),
+    ])
+}
+
+fn trim_node(node: &mut Node) {
+    node.status =
+        node.status.take().map(|status| NodeStatus { conditions: status.conditions, ..NodeStatus::default() });
+}
+
+fn trim_pod(pod: &mut Pod) {
+    if let Some(spec) = &mut pod.spec {
+        (spec.containers, spec.init_containers) = Default::default();
+    }
+}
+
+fn whole<K: Watched + DeserializeOwned + Debug + Send + 'static>(client: &Client) -> BoxStream<'static, Change> {
+    watch::<K>(Api::all(client.clone()), Config::default(), |_| {})
+}
+
+/// `trim` drops what is large and never read. Writes are patches, so they lose nothing by it.
+fn watch<K>(api: Api<K>, config: Config, trim: fn(&mut K)) -> BoxStream<'static, Change>
+where
+    K: Watched + DeserializeOwned + Debug + Send + 'static,
+{
+    let keep = move |mut object: K| {
+        if object.meta().managed_fields.is_some() {
+            object.managed_fields_mut().iter_mut().for_each(|entry| entry.fields_v1 = None);
+        }
+        trim(&mut object);
+        object.wrap()
+    };
+    let mut listed = Vec::new();
+    let change = move |event| {
+        match event {
+            Ok(Event::Apply(object)) => return Some(Change::Applied(keep(object))),
+            Ok(Event::Delete(object)) => return Some(Change::Deleted(K::key(&object))),
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(object)) => listed.push(keep(object)),
+            Ok(Event::InitDone) => return Some(Change::Listed(K::KIND, std::mem::take(&mut listed))),
+            Err(error) => tracing::warn!("cannot watch {}: {error}", K::plural(&())),
+        }
+        None
+    };
+    watcher(api, config).default_backoff().map(change).filter_map(std::future::ready).boxed()
+}

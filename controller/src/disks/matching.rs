@@ -1,0 +1,81 @@
+//! Which disks a LocalDiskClaim describes.
+
+use glob::Pattern;
+use keelstone_api::{DiskOwner, LocalDisk, LocalDiskClaimSpec, refuse_unsupported};
+use keelstone_model::{Bytes, Invalid, NodeName, PoolClass};
+use kube::ResourceExt;
+use kube::core::Selector;
+
+pub(super) enum Nodes {
+    One(NodeName),
+    Matching(Selector),
+}
+
+pub(super) struct Wish {
+    pub owner: DiskOwner,
+    pub nodes: Nodes,
+    class: Option<PoolClass>,
+    sizes: std::ops::RangeInclusive<Bytes>,
+    names: Vec<String>,
+    paths: Vec<Pattern>,
+}
+
+impl Wish {
+    pub fn read(spec: &LocalDiskClaimSpec) -> Result<Self, Invalid> {
+        let owner = DiskOwner::parse(&spec.owner).map_err(|error| error.at("spec.owner"))?;
+        if owner == DiskOwner::LvmPool {
+            return Err(Invalid(
+                "spec.owner: this release has no LVM pools; use local-disk-manager or reserved".into(),
+            ));
+        }
+        if spec.wipe && owner == DiskOwner::Reserved {
+            return Err(Invalid("spec.wipe: a reserved disk is never written; leave it unset".into()));
+        }
+        refuse_unsupported(&[(
+            "spec.existingVolumeGroup",
+            !spec.existing_volume_group.trim().is_empty(),
+            "LVM pools",
+        )])?;
+        let nodes = match (spec.node_name.trim(), &spec.node_selector) {
+            ("", Some(selector)) => Selector::try_from(selector.clone())
+                .map(Nodes::Matching)
+                .map_err(|error| Invalid(format!("spec.nodeSelector: {error}")))?,
+            ("", None) | (_, Some(_)) => return Err(Invalid("set one of spec.nodeName and spec.nodeSelector".into())),
+            (name, None) => Nodes::One(name.parse().map_err(|error: Invalid| error.at("spec.nodeName"))?),
+        };
+        let description = spec.description.clone().unwrap_or_default();
+        let class = Some(description.disk_type.trim()).filter(|text| !text.is_empty()).map(PoolClass::from_disk_type);
+        let (least, most) = (description.capacity.unwrap_or(0), description.max_capacity.unwrap_or(i64::MAX));
+        if least < 0 || most < least {
+            return Err(Invalid("spec.description: capacity must lie between 0 and maxCapacity".into()));
+        }
+        let pattern = |text: &String| {
+            Pattern::new(text.trim())
+                .map_err(|error| Invalid(format!("spec.description.devicePaths: {text:?}: {error}")))
+        };
+        Ok(Self {
+            owner,
+            nodes,
+            class: class.transpose().map_err(|error| error.at("spec.description.diskType"))?,
+            sizes: Bytes::from_api(least)..=Bytes::from_api(most),
+            names: description.local_disk_names.iter().map(|name| name.trim().to_ascii_lowercase()).collect(),
+            paths: description.device_paths.iter().map(pattern).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// Why the description leaves this disk out.
+    pub fn mismatch(&self, disk: &LocalDisk) -> Option<String> {
+        let (spec, size) = (&disk.spec, Bytes::from_api(disk.spec.capacity));
+        let has_path =
+            |pattern: &Pattern| spec.dev_links.iter().chain([&spec.device_path]).any(|it| pattern.matches(it));
+        if !self.names.is_empty() && !self.names.contains(&disk.name_any()) {
+            Some("it is not in localDiskNames".into())
+        } else if !self.paths.is_empty() && !self.paths.iter().any(has_path) {
+            Some(format!("neither {} nor its links are in devicePaths", spec.device_path))
+        } else if self.class.is_some_and(|class| class.name() != spec.disk_attributes.class) {
+            Some(format!("its type is {}", spec.disk_attributes.class))
+        } else {
+            (!self.sizes.contains(&size)).then(|| format!("its size is {size}"))
+        }
+    }
+}

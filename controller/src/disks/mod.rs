@@ -1,0 +1,5 @@
+//! LocalDisks, and the claims that give them owners.
+
+mod claims;
+mod inventory;
+mod matching;

@@ -1,0 +1,187 @@
+//! The controller's copy of one agent's reports, and how it is kept equal over a lossy bus.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::time::{Duration, Instant};
+
+use keelstone_model::{
+    ClaimReport, Digest, DiskReport, DiskState, DiskUse, Down, NodeReport, Page, Report, ReportKey, Revised, Session,
+    Up, UpBody, Uuid, VolumeReport, limits,
+};
+
+const PAGE_TIMEOUT: Duration = Duration::from_millis(1500);
+
+/// Why a message from an agent was not taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dropped {
+    Stale,
+    UnknownNode,
+    TooManyReports,
+}
+
+impl Dropped {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Stale => "stale",
+            Self::UnknownNode => "unknown_node",
+            Self::TooManyReports => "too_many_reports",
+        }
+    }
+}
+
+/// Reports that came, went or changed, each with whether only its figures did.
+type Changes = Vec<(Report, bool)>;
+
+#[derive(Default)]
+pub(crate) struct Mirror {
+    /// A session is believed only once it has answered a request, which an old message cannot do.
+    session: Option<Session>,
+    sequence: u64,
+    reports: BTreeMap<ReportKey, Revised>,
+    digest: Digest,
+    /// Every page of this session has been read at least once.
+    is_whole: bool,
+    resync: Option<Resync>,
+}
+
+#[derive(Default)]
+struct Resync {
+    after: Option<ReportKey>,
+    /// The nonce of the request that is under way, and when it was sent.
+    asked: Option<(u64, Instant)>,
+}
+
+impl Mirror {
+    pub fn session(&self) -> Option<Session> {
+        self.session
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    pub fn node(&self) -> Option<&NodeReport> {
+        if let Report::Node(node) = self.get(ReportKey::Node)? { Some(node) } else { None }
+    }
+
+    pub fn volume(&self, id: Uuid) -> Option<&VolumeReport> {
+        if let Report::Volume(volume) = self.get(ReportKey::Volume(id))? { Some(volume) } else { None }
+    }
+
+    pub fn claim(&self, id: Uuid) -> Option<&ClaimReport> {
+        if let Report::Claim(claim) = self.get(ReportKey::Claim(id))? { Some(claim) } else { None }
+    }
+
+    pub fn disk(&self, name: &str) -> Option<&DiskReport> {
+        if let Report::Disk(disk) = self.get(ReportKey::Disk(name.into()))? { Some(disk) } else { None }
+    }
+
+    pub fn disks(&self) -> impl Iterator<Item = &DiskReport> {
+        let range = self.reports.range(..ReportKey::Claim(Uuid::nil()));
+        range.filter_map(|(_, it)| if let Report::Disk(disk) = &it.report { Some(disk) } else { None })
+    }
+
+    pub fn volumes(&self) -> impl Iterator<Item = &VolumeReport> {
+        self.reports.values().filter_map(|it| if let Report::Volume(volume) = &it.report { Some(volume) } else { None })
+    }
+
+    fn get(&self, key: ReportKey) -> Option<&Report> {
+        self.reports.get(&key).map(|revised| &revised.report)
+    }
+
+    pub(super) fn wants_page(&self, now: Instant) -> bool {
+        self.resync.as_ref().is_some_and(|resync| resync.asked.is_none_or(|(_, at)| now >= at + PAGE_TIMEOUT))
+    }
+
+    pub(super) fn is_resyncing(&self, now: Instant) -> bool {
+        self.resync.is_some() && !self.wants_page(now)
+    }
+
+    pub(super) fn ask_for_page(&mut self, nonce: u64, now: Instant) -> Down {
+        let resync = self.resync.get_or_insert_default();
+        resync.asked = Some((nonce, now));
+        Down::Resync { nonce, after: resync.after.clone() }
+    }
+
+    pub(super) fn take(&mut self, up: Up) -> Result<Changes, Dropped> {
+        if self.session != Some(up.session) {
+            return self.take_from_stranger(up);
+        }
+        if up.sequence <= self.sequence {
+            return Err(Dropped::Stale);
+        }
+        self.sequence = up.sequence;
+        match up.body {
+            UpBody::Heartbeat(digest) => {
+                if digest != self.digest || !self.is_whole {
+                    self.resync.get_or_insert_default();
+                }
+                Ok(Changes::new())
+            }
+            UpBody::Changed(revised) => Ok(self.set(*revised)?.into_iter().collect()),
+            UpBody::Removed(key) => Ok(self.remove(&key).into_iter().collect()),
+            UpBody::Page(page) => self.take_page(page),
+        }
+    }
+
+    fn take_from_stranger(&mut self, up: Up) -> Result<Changes, Dropped> {
+        let resync = self.resync.get_or_insert_default();
+        let (UpBody::Page(page), Some((nonce, _))) = (up.body, resync.asked) else { return Err(Dropped::Stale) };
+        if page.nonce != nonce {
+            return Err(Dropped::Stale);
+        }
+        // A page from the middle proves the session, but its reports must be read from the start.
+        let first = resync.after.is_none().then_some(page);
+        let resync = Resync { after: None, asked: resync.asked.filter(|_| first.is_some()) };
+        *self = Self { session: Some(up.session), sequence: up.sequence, resync: Some(resync), ..Self::default() };
+        first.map_or(Ok(Changes::new()), |page| self.take_page(page))
+    }
+
+    fn take_page(&mut self, page: Page) -> Result<Changes, Dropped> {
+        let is_awaited = |resync: &mut Resync| resync.asked.is_some_and(|(nonce, _)| nonce == page.nonce);
+        let after = self.resync.take_if(is_awaited).ok_or(Dropped::Stale)?.after;
+        let fresh: BTreeMap<_, _> = page.reports.into_iter().map(|revised| (revised.report.key(), revised)).collect();
+        let end = fresh.keys().next_back().filter(|_| !page.last).cloned();
+
+        let held = self.reports.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let covered = held.map(|(key, _)| key).take_while(|key| page.last || Some(*key) <= end.as_ref());
+        let gone: Vec<ReportKey> = covered.filter(|key| !fresh.contains_key(key)).cloned().collect();
+        let mut changes: Changes = gone.iter().filter_map(|key| self.remove(key)).collect();
+        for revised in fresh.into_values() {
+            changes.extend(self.set(revised)?);
+        }
+        self.is_whole |= page.last;
+        self.resync = (!page.last).then_some(Resync { after: end, asked: None });
+        Ok(changes)
+    }
+
+    fn set(&mut self, new: Revised) -> Result<Option<(Report, bool)>, Dropped> {
+        let key = new.report.key();
+        if self.reports.len() >= limits::REPORTS_PER_NODE && !self.reports.contains_key(&key) {
+            return Err(Dropped::TooManyReports);
+        }
+        let old = self.remove(&key).map(|(old, _)| old);
+        self.digest.toggle(&new);
+        self.reports.insert(key, new.clone());
+        let only_figures = old.as_ref().is_some_and(|old| without_figures(old) == without_figures(&new.report));
+        Ok((old.as_ref() != Some(&new.report)).then_some((new.report, only_figures)))
+    }
+
+    fn remove(&mut self, key: &ReportKey) -> Option<(Report, bool)> {
+        let old = self.reports.remove(key)?;
+        self.digest.toggle(&old);
+        Some((old.report, false))
+    }
+}
+
+fn without_figures(report: &Report) -> Report {
+    let mut report = report.clone();
+    match &mut report {
+        Report::Volume(volume) => volume.usage = None,
+        Report::Disk(DiskReport { state: DiskState::Claimed { usage: DiskUse::Wiping { left }, .. }, .. }) => {
+            *left = Default::default();
+        }
+        _ => {}
+    }
+    report
+}

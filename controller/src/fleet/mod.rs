@@ -1,0 +1,172 @@
+//! The agents: what each has reported, and whether it is there.
+
+mod mirror;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use keelstone_model::{Down, Envelope, NodeName, Order, Report, Trace, Up};
+use keelstone_telemetry::adopt;
+pub use mirror::Dropped;
+pub(crate) use mirror::Mirror;
+use tracing::info_span;
+
+use crate::Controller;
+use crate::cluster::{Key, Kind};
+use crate::controller::SUMMARY_DELAY;
+use crate::tasks::Task;
+
+/// An agent that is silent for this long, while we are listening, is offline.
+const SILENCE: Duration = Duration::from_secs(10);
+/// After a gap this long in our own running, silence may be our own deafness.
+const OWN_STALL: Duration = Duration::from_secs(3);
+const RESYNCS_AT_ONCE: usize = 16;
+const WIPE_PROGRESS_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Presence {
+    /// Not heard in full yet. Nothing is concluded about it.
+    Unknown,
+    Live,
+    Offline,
+}
+
+pub(crate) struct Fleet {
+    agents: BTreeMap<NodeName, Agent>,
+    listening_since: Option<Instant>,
+    last_watched: Instant,
+}
+
+struct Agent {
+    mirror: Mirror,
+    heard: Instant,
+    presence: Presence,
+}
+
+impl Fleet {
+    pub fn new(now: Instant) -> Self {
+        Self { agents: BTreeMap::new(), listening_since: None, last_watched: now }
+    }
+
+    /// Starts to count a node's silence.
+    pub fn expect(&mut self, node: &NodeName) {
+        let unheard = || Agent { mirror: Mirror::default(), heard: self.last_watched, presence: Presence::Unknown };
+        self.agents.entry(node.clone()).or_insert_with(unheard);
+    }
+
+    pub fn forget(&mut self, node: &NodeName) {
+        self.agents.remove(node);
+    }
+
+    pub fn names(&self) -> Vec<NodeName> {
+        self.agents.keys().cloned().collect()
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.listening_since.is_some() && self.agents.values().all(|agent| agent.presence != Presence::Unknown)
+    }
+
+    /// `None` for a node that has never had an agent.
+    pub fn presence(&self, node: &NodeName) -> Option<Presence> {
+        self.agents.get(node).map(|agent| agent.presence)
+    }
+
+    /// A node's reports, if they are whole and current.
+    pub fn live(&self, node: &NodeName) -> Option<&Mirror> {
+        self.agents.get(node).filter(|agent| agent.presence == Presence::Live).map(|agent| &agent.mirror)
+    }
+
+    /// Every node's last reports, however old.
+    pub fn mirrors(&self) -> impl Iterator<Item = &Mirror> {
+        self.agents.values().map(|agent| &agent.mirror)
+    }
+}
+
+impl Controller {
+    /// Our own connection to the bus came up or went down.
+    pub fn bus_changed(&mut self, is_up: bool, now: Instant) {
+        self.fleet.listening_since = is_up.then_some(now);
+    }
+
+    pub fn receive(&mut self, node: &NodeName, envelope: Envelope<Up>, now: Instant) -> Result<(), Dropped> {
+        self.now = now;
+        if self.cache.object(&Key::global(Kind::Node, node.as_str())).is_some() {
+            self.fleet.expect(node);
+        }
+        let Trace(trace) = &envelope.trace;
+        let _span = (!trace.is_empty()).then(|| adopt(info_span!("receive report", otel.kind = "consumer"), trace));
+        let agent = self.fleet.agents.get_mut(node).ok_or(Dropped::UnknownNode)?;
+        let changed = agent.mirror.take(envelope.message);
+        if changed.is_ok() {
+            agent.heard = now;
+        }
+        self.resync(node);
+        let changed = changed?;
+        self.judge(node);
+        changed.iter().for_each(|(report, only_figures)| self.wake_for_report(node, report, *only_figures));
+        Ok(())
+    }
+
+    /// Heartbeats drive this, so the agents' own timing spreads resyncs out.
+    fn resync(&mut self, node: &NodeName) {
+        let (now, agents) = (self.now, &self.fleet.agents);
+        let Some(mirror) = agents.get(node).map(|agent| &agent.mirror).filter(|it| it.wants_page(now)) else { return };
+        if !mirror.is_resyncing(now)
+            && agents.values().filter(|it| it.mirror.is_resyncing(now)).count() >= RESYNCS_AT_ONCE
+        {
+            return;
+        }
+        let nonce = self.new_id().as_u64_pair().1;
+        if let Some(agent) = self.fleet.agents.get_mut(node) {
+            self.output.messages.push((node.clone(), Envelope::untraced(agent.mirror.ask_for_page(nonce, now))));
+        }
+    }
+
+    pub(crate) fn watch_silence(&mut self) {
+        if self.now > self.fleet.last_watched + OWN_STALL {
+            self.fleet.listening_since = self.fleet.listening_since.map(|_| self.now);
+        }
+        self.fleet.last_watched = self.now;
+        self.fleet.names().iter().for_each(|node| self.judge(node));
+    }
+
+    fn judge(&mut self, node: &NodeName) {
+        let Some(agent) = self.fleet.agents.get_mut(node) else { return };
+        let is_silent = self.now > agent.heard + SILENCE;
+        let we_have_listened = self.fleet.listening_since.is_some_and(|since| self.now > since + SILENCE);
+        let presence = match agent.mirror.is_whole() {
+            _ if is_silent && (we_have_listened || agent.presence == Presence::Offline) => Presence::Offline,
+            true => Presence::Live,
+            false => Presence::Unknown,
+        };
+        if std::mem::replace(&mut agent.presence, presence) != presence {
+            tracing::info!("node {node} is {presence:?}");
+            self.wake_node(node);
+        }
+    }
+
+    fn wake_for_report(&mut self, node: &NodeName, report: &Report, only_figures: bool) {
+        match report {
+            Report::Volume(volume) => self.wake_volume(volume.name.as_str()),
+            Report::Disk(_) if only_figures => self.wake_disks(node, self.now + WIPE_PROGRESS_EVERY),
+            Report::Disk(_) | Report::Claim(_) => self.wake_disks(node, self.now),
+            Report::Node(_) => {}
+        }
+        if !only_figures {
+            self.tasks.add(Task::Summary(node.clone()), self.now + SUMMARY_DELAY);
+        }
+    }
+
+    /// Sends an order to a live agent.
+    pub(crate) fn send(&mut self, node: &NodeName, order: Order, trace: Trace) {
+        if let Some(session) = self.fleet.live(node).and_then(Mirror::session) {
+            self.output.messages.push((node.clone(), Envelope { message: Down::Order { session, order }, trace }));
+        }
+    }
+
+    /// The node has left the cluster: its Node is deleted and its agent silent.
+    pub(crate) fn has_departed(&self, node: &NodeName) -> bool {
+        self.cache.object(&Key::global(Kind::Node, node.as_str())).is_none()
+            && self.fleet.presence(node).is_none_or(|presence| presence == Presence::Offline)
+    }
+}

@@ -1,0 +1,102 @@
+//! Space accounting. It is worked out from the objects each time, so nothing can drift or needs rebuilding.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Node;
+use keelstone_api::{Backing, LocalDisk};
+use keelstone_model::{Bytes, DiskState, DiskUse, Home, NodeName, PoolClass, Uuid, VolumeName};
+use keelstone_placement::{Candidate, FreeDisk, Need, Placement, Space, Unit, place};
+
+use crate::Controller;
+use crate::cluster::{Object, Watched};
+use crate::fleet::Mirror;
+
+/// A volume that takes room on a node.
+pub(crate) struct Tenant {
+    pub name: VolumeName,
+    pub home: Home,
+    pub size: Bytes,
+    /// Found on disk, with no object.
+    pub is_unknown: bool,
+}
+
+impl Controller {
+    /// All that is placed on a node, that a write in flight is placing there, or that its agent has found.
+    pub(crate) fn tenants(&self, node: &NodeName) -> BTreeMap<Uuid, Tenant> {
+        let mut tenants = BTreeMap::new();
+        if let Some(mirror) = self.fleet.live(node) {
+            for report in mirror.volumes().filter(|report| report.copy.is_some()) {
+                let (name, home, size) = (report.name.clone(), report.home, report.size);
+                tenants.insert(report.id, Tenant { name, home, size, is_unknown: true });
+            }
+            for disk in mirror.disks() {
+                if let DiskState::Claimed { id, usable, usage: DiskUse::Volume { id: volume, name }, .. } = &disk.state
+                {
+                    tenants.insert(
+                        *volume,
+                        Tenant { name: name.clone(), home: Home::Disk(*id), size: *usable, is_unknown: true },
+                    );
+                }
+            }
+        }
+        let configs = self.cache.on(node).chain(self.writes.volumes()).filter_map(|it| Object::volume(it)?.config());
+        for config in configs.filter(|config| config.is_on(node)) {
+            let orders = config.order().into_iter().chain(config.vacating_order());
+            for (_, order) in orders.filter(|(at, _)| at == node) {
+                tenants.insert(
+                    order.id,
+                    Tenant { name: order.name, home: order.home, size: order.size, is_unknown: false },
+                );
+            }
+        }
+        tenants
+    }
+
+    pub(crate) fn space(&self, node: &NodeName) -> Space {
+        let Some(mirror) = self.fleet.live(node) else { return Space::default() };
+        let pools = mirror.node().into_iter().flat_map(|report| &report.pools);
+        let mut space = Space {
+            pools: pools.map(|pool| (pool.class, pool.total)).collect(),
+            disks: self.cache.all_on::<LocalDisk>(node).iter().filter_map(|disk| free_disk(disk, mirror)).collect(),
+            volumes: 0,
+        };
+        self.tenants(node).values().for_each(|tenant| space.charge(tenant.home, tenant.size));
+        space
+    }
+
+    pub(crate) fn candidate(&self, name: &NodeName) -> Option<Candidate> {
+        let node = self.cache.get::<Node>("", name.as_str())?;
+        Some(Candidate::new(name.clone(), &node, self.fleet.live(name).is_some(), self.space(name)))
+    }
+
+    /// The caller must write the choice before it places anything else.
+    pub(crate) fn place(&self, unit: &Unit) -> Placement {
+        let names: Vec<NodeName> = match &unit.pin {
+            Some(pin) => vec![pin.node().clone()],
+            None => self.cache.all::<Node>().filter_map(|node| node.key().name.parse().ok()).collect(),
+        };
+        place(&names.iter().filter_map(|name| self.candidate(name)).collect::<Vec<_>>(), unit)
+    }
+
+    pub(crate) fn need(&self, backing: Backing, size: Bytes) -> Need {
+        let best_known = || {
+            let pools = self.fleet.mirrors().filter_map(Mirror::node).flat_map(|report| &report.pools);
+            pools.map(|pool| pool.class).min().unwrap_or(PoolClass::File)
+        };
+        match backing {
+            Backing::Pool(class) => Need::Pool(class.unwrap_or_else(best_known), size),
+            Backing::Disk(class) => Need::Disk(class, size),
+        }
+    }
+}
+
+fn free_disk(disk: &LocalDisk, mirror: &Mirror) -> Option<FreeDisk> {
+    let order = disk.order().filter(|order| order.initialized && !disk.spec.reserved)?;
+    let report = mirror.disk(&order.name)?;
+    match report.state {
+        DiskState::Claimed { id, usable, usage: DiskUse::Free, .. } if id == order.id => {
+            Some(FreeDisk { name: order.name, id, class: report.hardware.class, size: usable })
+        }
+        _ => None,
+    }
+}

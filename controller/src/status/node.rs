@@ -1,0 +1,155 @@
+//! A node's summary: its LocalStorageNode and its capacity objects.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use keelstone_api::{
+    Accessibility, LocalDisk, LocalStorageNode, LocalStorageNodeSpec, NodeState, NodeTopology, Pool, PoolDisk,
+    UnknownVolume, refuse_unsupported,
+};
+use keelstone_model::{Bytes, DiskState, DiskUse, Home, NodeName, PoolClass, Problem, Uuid, limits};
+use keelstone_placement::{Candidate, Need, Space};
+
+use super::{Conditions, offline};
+use crate::Controller;
+use crate::cluster::{Kind, Object};
+use crate::fleet::{Mirror, Presence};
+use crate::space::Tenant;
+
+const MOST_UNKNOWN_LISTED: usize = 100;
+
+type Tenants = BTreeMap<Uuid, Tenant>;
+
+impl Controller {
+    pub(crate) fn summarize(&mut self, node: &NodeName) {
+        self.tasks.nodes_changed(self.now);
+        let presence = self.fleet.presence(node);
+        if presence == Some(Presence::Unknown) {
+            return;
+        }
+        let candidate = self.candidate(node).filter(|_| presence.is_some());
+        self.publish_capacity(node, candidate.as_ref());
+        let old = self.cache.get::<LocalStorageNode>("", node.as_str());
+        if self.has_departed(node)
+            && self.cache.on(node).all(|it| matches!(it.key().kind, Kind::DiskClaim | Kind::Capacity))
+        {
+            match old {
+                Some(old) => self.delete(&Object::StorageNode(old)),
+                None => self.fleet.forget(node),
+            }
+            return;
+        }
+        let address = self.fleet.live(node).and_then(Mirror::node).map(|report| report.address.clone());
+        let edit = |spec: &mut LocalStorageNodeSpec| {
+            spec.hostname = node.to_string();
+            spec.storage_ip = address.clone().unwrap_or(spec.storage_ip.clone());
+            spec.topogoly = candidate.as_ref().map_or(spec.topogoly.clone(), topology);
+        };
+        match old {
+            None if address.is_some() => {
+                let mut new = LocalStorageNode::new(node.as_str(), LocalStorageNodeSpec::default());
+                edit(&mut new.spec);
+                self.create(new);
+            }
+            Some(old) if self.update(&*old, |it| edit(&mut it.spec)) => self.show_node(node, &old),
+            _ => {}
+        }
+    }
+
+    fn show_node(&mut self, node: &NodeName, old: &Arc<LocalStorageNode>) {
+        let mut status = old.status.clone().unwrap_or_default();
+        let mut problem = Some(offline(node));
+        status.state = Some(NodeState::Offline);
+        if let Some(mirror) = self.fleet.live(node) {
+            let (tenants, space) = (self.tenants(node), self.space(node));
+            let pools = file_pools(mirror, &tenants, &space).chain(self.disk_pools(node, mirror, &tenants, &space));
+            status.pools = pools.map(|pool| (pool.name.clone(), pool)).collect();
+            let unknown = tenants.iter().filter(|(_, tenant)| tenant.is_unknown).take(MOST_UNKNOWN_LISTED);
+            status.unknown_volumes = unknown
+                .map(|(id, it)| UnknownVolume {
+                    name: it.name.to_string(),
+                    uid: id.to_string(),
+                    capacity_bytes: it.size.to_api(),
+                })
+                .collect();
+            status.state = Some(NodeState::Ready);
+            problem = mirror.node().into_iter().flat_map(|it| &it.pools).find_map(|pool| pool.problem.clone());
+        }
+        let refusal = refuse_unsupported(&[("spec.drain", old.spec.drain, "moving volumes")]);
+        let refusal = refusal.err().map(|why| Problem::new("InvalidSpec", why));
+        status.conditions = Conditions::new(&old.metadata, old.status.as_ref().map(|it| &it.conditions), self.date())
+            .good_unless("Available", problem.as_ref())
+            .good_unless("Accepted", refusal.as_ref())
+            .all;
+        for Problem { reason, message } in problem.iter().chain(&refusal) {
+            self.warn(&Object::StorageNode(old.clone()), reason, message);
+        }
+        self.update_status(&**old, |it| it.status = Some(status));
+    }
+
+    /// The claimed disks of each class. A missing disk is listed, and its capacity is not counted.
+    fn disk_pools(&self, node: &NodeName, mirror: &Mirror, tenants: &Tenants, space: &Space) -> Vec<Pool> {
+        let mut pools = BTreeMap::<PoolClass, Pool>::new();
+        for disk in self.cache.all_on::<LocalDisk>(node) {
+            let Some(order) = disk.order().filter(|order| order.initialized) else { continue };
+            let Ok(class) = disk.spec.disk_attributes.class.parse() else { continue };
+            let pool = pools
+                .entry(class)
+                .or_insert_with(|| empty_pool(format!("LocalDisk_Pool{class}"), Need::Disk(class, Bytes::ZERO), space));
+            let tenant = tenants.values().find(|tenant| tenant.home == Home::Disk(order.id));
+            pool.volumes.extend(tenant.map(|tenant| tenant.name.to_string()));
+            let is_free = space.disks.iter().any(|free| free.id == order.id);
+            let state = match mirror.disk(&order.name).map(|report| &report.state) {
+                Some(DiskState::Claimed { id, usable, usage, .. }) if *id == order.id => {
+                    pool.total_capacity_bytes += usable.to_api();
+                    pool.used_capacity_bytes += tenant.map_or(0, |_| usable.to_api());
+                    pool.wiping_bytes += if let DiskUse::Wiping { left } = usage { left.to_api() } else { 0 };
+                    if is_free { "Available" } else { "InUse" }
+                }
+                _ => "Offline",
+            };
+            pool.total_volume_count += 1;
+            pool.used_volume_count += i64::from(tenant.is_some());
+            pool.free_volume_count += i64::from(is_free);
+            let (dev_path, capacity_bytes) = (disk.spec.device_path.clone(), disk.spec.capacity);
+            pool.disks.push(PoolDisk { dev_path, class: class.to_string(), capacity_bytes, state: state.into() });
+        }
+        pools.into_values().collect()
+    }
+}
+
+fn topology(node: &Candidate) -> NodeTopology {
+    let label = |key| node.labels.get(key).map_or(Accessibility::ANY, String::as_str).to_owned();
+    NodeTopology { zone: label(Accessibility::ZONE_LABEL), region: label(Accessibility::REGION_LABEL) }
+}
+
+fn empty_pool(name: String, kind: Need, space: &Space) -> Pool {
+    let (Need::Pool(class, _) | Need::Disk(class, _)) = kind;
+    Pool {
+        name,
+        class: class.to_string(),
+        kind: "REGULAR".into(),
+        free_capacity_bytes: space.free(kind).to_api(),
+        volume_capacity_bytes_limit: space.largest(kind).to_api(),
+        ..Pool::default()
+    }
+}
+
+fn file_pools(mirror: &Mirror, tenants: &Tenants, space: &Space) -> impl Iterator<Item = Pool> {
+    let count = |volumes: usize| i64::try_from(volumes).unwrap_or(i64::MAX);
+    mirror.node().into_iter().flat_map(|report| &report.pools).map(move |report| {
+        let held = || tenants.values().filter(|tenant| tenant.home == Home::Pool(report.class));
+        let mut volumes: Vec<String> = held().map(|tenant| tenant.name.to_string()).collect();
+        volumes.sort();
+        Pool {
+            path: report.path.clone(),
+            total_capacity_bytes: report.total.to_api(),
+            used_capacity_bytes: held().map(|tenant| tenant.size).sum::<Bytes>().to_api(),
+            total_volume_count: count(limits::VOLUMES_PER_NODE),
+            used_volume_count: count(volumes.len()),
+            free_volume_count: count(limits::VOLUMES_PER_NODE.saturating_sub(space.volumes)),
+            volumes,
+            ..empty_pool(report.class.pool_name().into(), Need::Pool(report.class, Bytes::ZERO), space)
+        }
+    })
+}

@@ -1,0 +1,101 @@
+//! What there is to look at, and when.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use keelstone_model::NodeName;
+
+use crate::cluster::Key;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Task {
+    /// Bring one object in line.
+    Object(Key),
+    /// A node's LocalDisks.
+    Disks(NodeName),
+    /// A node's LocalStorageNode and capacity objects.
+    Summary(NodeName),
+}
+
+impl Task {
+    pub fn object(&self) -> Option<&Key> {
+        if let Self::Object(key) = self { Some(key) } else { None }
+    }
+}
+
+/// Things that are due at some time, oldest first. Adding one again keeps the earlier time.
+pub(crate) struct Agenda<T> {
+    times: BTreeMap<T, Instant>,
+    order: BTreeSet<(Instant, T)>,
+}
+
+impl<T> Default for Agenda<T> {
+    fn default() -> Self {
+        Self { times: BTreeMap::new(), order: BTreeSet::new() }
+    }
+}
+
+impl<T: Ord + Clone> Agenda<T> {
+    pub fn add(&mut self, item: T, at: Instant) {
+        let at = self.remove(&item).map_or(at, |before| before.min(at));
+        self.times.insert(item.clone(), at);
+        self.order.insert((at, item));
+    }
+
+    pub fn remove(&mut self, item: &T) -> Option<Instant> {
+        let (item, at) = self.times.remove_entry(item)?;
+        self.order.remove(&(at, item));
+        Some(at)
+    }
+
+    pub fn pop_due(&mut self, now: Instant) -> Option<T> {
+        let (_, item) = self.order.first().filter(|(at, _)| *at <= now)?.clone();
+        self.remove(&item);
+        Some(item)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tasks {
+    agenda: Agenda<Task>,
+    current: Option<Task>,
+    /// Claims and volumes that found no node, to be tried again when any node changes.
+    unplaced: BTreeSet<Task>,
+}
+
+impl Tasks {
+    pub fn add(&mut self, task: Task, at: Instant) {
+        self.agenda.add(task, at);
+    }
+
+    /// Makes the next due task the current one.
+    pub fn next(&mut self, now: Instant) -> Option<Task> {
+        self.current = self.agenda.pop_due(now);
+        self.current.as_ref().map(|task| self.unplaced.remove(task));
+        self.current()
+    }
+
+    pub fn set_current(&mut self, task: Option<Task>) {
+        self.current = task;
+    }
+
+    pub fn current(&self) -> Option<Task> {
+        self.current.clone()
+    }
+
+    pub fn repeat(&mut self, at: Instant) {
+        if let Some(task) = self.current() {
+            self.add(task, at);
+        }
+    }
+
+    pub fn repeat_when_nodes_change(&mut self) {
+        self.unplaced.extend(self.current());
+    }
+
+    pub fn nodes_changed(&mut self, at: Instant) {
+        for task in std::mem::take(&mut self.unplaced) {
+            self.add(task, at);
+        }
+    }
+}

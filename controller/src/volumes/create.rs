@@ -1,0 +1,132 @@
+//! Giving a volume its first VolumeConfig.
+
+use keelstone_api::{
+    AnyVolume, Backing, CLAIM_UID_ANNOTATION, LocalDiskVolume, LocalDiskVolumeSpec, LocalVolume, LocalVolumeSpec,
+    VolumeConfig, VolumeReplica, VolumeRequest,
+};
+use keelstone_model::{Home, Invalid, NodeName, Problem, limits};
+use keelstone_placement::{Grant, Pin, Selector, Unit};
+use keelstone_telemetry::{adopt, traceparent};
+use kube::ResourceExt;
+use tracing::field::Empty;
+use tracing::{Span, info_span};
+
+use super::Editable;
+use crate::Controller;
+use crate::cluster::{Key, Object, Watched};
+use crate::fleet::Mirror;
+
+/// The claim that a volume is made for.
+pub(crate) struct Origin {
+    pub claim_uid: String,
+    /// The nodes that steering has ruled out, if it chose this one.
+    pub steered: Option<String>,
+    pub trace: Span,
+}
+
+impl Controller {
+    /// Creates a claim's volume, already placed. Until the cache shows it, the write itself holds its room.
+    pub(crate) fn create_volume(&mut self, request: &VolumeRequest, node: &NodeName, grant: &Grant, origin: Origin) {
+        let _entered = origin.trace.clone().entered();
+        let mut wanted =
+            Editable { steered: origin.steered, trace: Some(traceparent(&origin.trace)), ..Editable::default() };
+        self.assign(&mut wanted, request, node, grant);
+        let (name, required_capacity_bytes) = (request.name.as_str(), Some(request.size.max(limits::EXTENT).to_api()));
+        let annotation = (CLAIM_UID_ANNOTATION.to_owned(), origin.claim_uid);
+        let key = match request.backing {
+            Backing::Pool(_) => {
+                let spec = LocalVolumeSpec { required_capacity_bytes, thin: request.thin, ..Default::default() };
+                let mut volume = LocalVolume::new(name, spec);
+                volume.annotations_mut().extend([annotation]);
+                wanted.edit_pool_volume(&mut volume);
+                self.create_keyed(volume)
+            }
+            Backing::Disk(class) => {
+                let spec =
+                    LocalDiskVolumeSpec { required_capacity_bytes, disk_type: class.to_string(), ..Default::default() };
+                let mut volume = LocalDiskVolume::new(name, spec);
+                volume.annotations_mut().extend([annotation]);
+                wanted.edit_disk_volume(&mut volume);
+                self.create_keyed(volume)
+            }
+        };
+        self.notes.entry(key.clone()).or_default().trace = Some(origin.trace);
+        self.wake(key);
+    }
+
+    fn create_keyed(&mut self, volume: impl Watched) -> Key {
+        let key = volume.key();
+        self.create(volume);
+        key
+    }
+
+    /// Places a volume that was written by hand.
+    pub(super) fn place_volume(&mut self, object: &Object, volume: AnyVolume) {
+        let key = object.key();
+        let (request, unit) = match self.unit_of(&key, volume) {
+            Ok(read) => read,
+            Err(why) => return self.show_unplaced(object, &Problem::new("InvalidSpec", why)),
+        };
+        if self.await_write(&key) || !self.can_place() {
+            return;
+        }
+        let placement = self.place(&unit);
+        let Some((choice, grant)) = placement.choice.as_ref().and_then(|it| Some((it, it.grants.first()?))) else {
+            self.tasks.repeat_when_nodes_change();
+            return self.show_unplaced(object, &Problem::new("Unplaceable", placement.explain(&unit)));
+        };
+        let trace = adopt(info_span!("provision", volume = key.name, trace_id = Empty), "");
+        let mut wanted = Editable { trace: Some(traceparent(&trace)), ..Editable::of(volume) };
+        self.assign(&mut wanted, &request, &choice.node, grant);
+        trace.in_scope(|| self.edit_volume(object, wanted));
+        self.notes.entry(key).or_default().trace = Some(trace);
+    }
+
+    fn unit_of(&self, key: &Key, volume: AnyVolume) -> Result<(VolumeRequest, Unit), Invalid> {
+        let is_placed = |other: &Key| {
+            let versions = [self.cache.object(other), self.writes.result(other)];
+            other != key && versions.into_iter().flatten().any(|it| it.volume().and_then(AnyVolume::config).is_some())
+        };
+        if Key::of_volume(&key.name).iter().any(is_placed) {
+            return Err(Invalid("metadata.name: a volume of the other kind has this name; use another".into()));
+        }
+        let request = volume.request()?;
+        let unit = Unit {
+            needs: vec![self.need(request.backing, request.size)],
+            selectors: Selector::of_accessibility(&request.accessibility).into_iter().collect(),
+            pin: request.pin()?.map(Pin::Named),
+            ..Unit::default()
+        };
+        Ok((request, unit))
+    }
+
+    /// Gives the volume a new identity on `node`.
+    fn assign(&mut self, wanted: &mut Editable, request: &VolumeRequest, node: &NodeName, grant: &Grant) {
+        wanted.set_config(self.first_config(request, node, grant));
+        wanted.follow(node, grant.home);
+        (wanted.held, wanted.claim) = (true, request.claim.clone());
+    }
+
+    pub(super) fn first_config(&mut self, request: &VolumeRequest, node: &NodeName, grant: &Grant) -> VolumeConfig {
+        let ip = self.fleet.live(node).and_then(Mirror::node).map(|it| it.address.clone()).unwrap_or_default();
+        let (pool_name, disk_id) = match grant.home {
+            Home::Pool(class) => (class.pool_name().into(), String::new()),
+            Home::Disk(id) => (String::new(), id.to_string()),
+        };
+        VolumeConfig {
+            volume_name: request.name.to_string(),
+            required_capacity_bytes: grant.size.to_api(),
+            resource_id: -1,
+            replicas: vec![VolumeReplica { hostname: node.to_string(), ip, primary: true, ..Default::default() }],
+            volume_uid: self.new_id().to_string(),
+            cluster_id: self.settings.cluster.to_string(),
+            pool_name,
+            local_disk_name: grant.disk.clone().unwrap_or_default(),
+            disk_id,
+            thin: request.thin,
+            claim: request.claim.clone(),
+            host_mount: request.host_mount.clone(),
+            ..VolumeConfig::default()
+        }
+    }
+}

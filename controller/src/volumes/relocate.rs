@@ -1,0 +1,60 @@
+//! Placing a volume that was never used again, on another node.
+//!
+//! Its agent is first told to refuse mounts. If its answer to that order shows the copy unused, it can
+//! never be used, and the volume takes a new identity elsewhere while the old copy is deleted.
+
+use keelstone_api::{AnyVolume, VacatedCopy, VolumeConfig};
+use keelstone_model::{Content, CopyState, NodeName};
+use keelstone_placement::Grant;
+
+use super::{Editable, Placed};
+use crate::Controller;
+
+impl Placed {
+    /// As far as the agent has said. Only [`Self::is_fenced`] makes it certain.
+    pub(crate) fn is_unused(&self) -> bool {
+        let is_unused =
+            self.report.as_ref().is_some_and(|it| it.state == CopyState::Ready && it.content == Content::Unused);
+        is_unused && !self.is_diverged() && !self.config.delete && self.config.vacated.is_none()
+    }
+
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.config.stop && self.answer().is_some() && self.is_unused()
+    }
+}
+
+impl Controller {
+    pub(crate) fn fence(&mut self, placed: &Placed) {
+        let Some(mut wanted) = placed.object.volume().map(Editable::of) else { return };
+        wanted.set_config(VolumeConfig { stop: true, ..placed.config.clone() });
+        self.edit_volume(&placed.object, wanted);
+    }
+
+    /// `ruled_out` lists the nodes that have been tried.
+    pub(crate) fn relocate(&mut self, placed: &Placed, node: &NodeName, grant: &Grant, ruled_out: String) {
+        let Some(volume) = placed.object.volume().filter(|_| placed.is_fenced()) else { return };
+        let Ok(request) = volume.request() else { return };
+        let config =
+            VolumeConfig { vacated: Some(VacatedCopy::of(&placed.config)), ..self.first_config(&request, node, grant) };
+        let mut wanted = Editable { steered: Some(ruled_out), ..Editable::of(volume) };
+        wanted.set_config(config);
+        wanted.follow(node, grant.home);
+        self.edit_volume(&placed.object, wanted);
+    }
+
+    /// No copy is left over from a relocation.
+    pub(super) fn has_vacated(&self, config: &VolumeConfig) -> bool {
+        config.vacating_order().is_none_or(|(node, order)| {
+            let report = self.fleet.live(&node).and_then(|mirror| mirror.volume(order.id));
+            report.is_some_and(|report| report.state == CopyState::Deleted) || self.has_departed(&node)
+        })
+    }
+
+    /// A fence stands only while the pod that it was raised for is being moved.
+    pub(super) fn is_being_relocated(&self, volume: AnyVolume) -> bool {
+        let claim = crate::claims::claim_key(volume);
+        claim.is_some_and(|claim| {
+            self.cache.naming(&claim).any(|pod| self.notes.get(&pod.key()).is_some_and(|it| it.is_moving))
+        })
+    }
+}
