@@ -55,7 +55,7 @@ impl<'a> Steps<'a> {
             Step::Create => self.create(),
             Step::Relabel(label) => self.relabel(label),
             Step::Attach => match self.disk(OpenMode::Read)? {
-                Some((disk, label)) => disk.add_partition(&label),
+                Some((disk, _)) => disk.add_partition(),
                 None => host.attach_loop(self.label()?),
             },
             Step::Format(kind) => self.format(*kind),

@@ -81,5 +81,5 @@ pub trait OpenDisk {
     fn write_zeros(&self, start: Bytes, length: Bytes) -> HostResult<()>;
     /// The kernel's device for the label's partition.
     fn partition(&self, label: &DiskLabel) -> HostResult<Option<Attached>>;
-    fn add_partition(&self, label: &DiskLabel) -> HostResult<()>;
+    fn add_partition(&self) -> HostResult<()>;
 }

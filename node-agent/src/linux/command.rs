@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use crate::host::HostResult;
 
-const PROGRAMS: [&str; 7] = ["blkid", "blockdev", "losetup", "mkfs.ext4", "mkfs.xfs", "mount", "addpart"];
+const PROGRAMS: [&str; 7] = ["blkid", "blockdev", "losetup", "mkfs.ext4", "mkfs.xfs", "mount", "partx"];
 
 pub(super) fn missing() -> impl Iterator<Item = &'static str> {
     let path = std::env::var_os("PATH").unwrap_or_default();

@@ -19,7 +19,7 @@ use crate::labels::DiskLabel;
 
 /// A type of our own, which nothing mounts or assembles by itself.
 const PARTITION_TYPE: Uuid = Uuid::from_u128(0x4b65_656c_7374_4f6e_a557_686f_6c65_0001);
-/// The unit of sysfs and `addpart`, whatever the disk's own sector size.
+/// The unit of sysfs, whatever the disk's own sector size.
 const KERNEL_SECTOR: u64 = 512;
 
 pub(super) struct Disk<'a> {
@@ -120,8 +120,7 @@ impl OpenDisk for Disk<'_> {
     }
 
     /// Not every kernel reads partition tables, so it is told.
-    fn add_partition(&self, label: &DiskLabel) -> HostResult<()> {
-        let [start, length] = extent(label);
-        run("addpart", &[&self.device.path, &"1", &start, &length])
+    fn add_partition(&self) -> HostResult<()> {
+        run("partx", &[&"--add", &self.device.path])
     }
 }
