@@ -1,3 +1,16 @@
 //! Tests on the dev cluster. `make test` runs them; docs/development.md shows how to run one.
 
+mod bad_input;
+mod bus;
+mod by_hand;
+mod capacity;
+mod deletion;
 mod demo;
+mod discovery;
+mod identity;
+mod mount_faults;
+mod mounts;
+mod outages;
+mod provisioning;
+mod reboots;
+mod support;
