@@ -41,8 +41,8 @@ pub use volume_status::{AccessType, MountPhase, MountPoint, SharedStatus, Volume
 pub const VOLUME_FINALIZER: &str = "keelstone.io/volume";
 /// On a provisioned volume: the UID of the claim that it was made for.
 pub const CLAIM_UID_ANNOTATION: &str = "keelstone.io/claim-uid";
-/// On a claim or volume that was steered: the nodes that have been ruled out for its pod.
-pub const STEERED_ANNOTATION: &str = "keelstone.io/steered-from";
+/// On a claim or volume: the nodes that the controller, not the scheduler, has chosen for it, the latest last.
+pub const STEERED_ANNOTATION: &str = "keelstone.io/steered-to";
 /// On a volume: the trace of its provisioning.
 pub const TRACE_ANNOTATION: &str = "keelstone.io/traceparent";
 

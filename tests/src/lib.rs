@@ -6,6 +6,7 @@ pub mod metrics;
 pub mod node;
 pub mod service;
 pub mod shell;
+pub mod sim;
 pub mod trace;
 pub mod wait;
 

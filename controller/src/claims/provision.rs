@@ -174,7 +174,7 @@ impl Controller {
                 let message = format!("placed {} on node {node} as volume {name}", grant.size);
                 self.inform(&Object::Claim(claim.clone()), "Provisioning", &message);
             });
-            let steered = claim.annotations().get(STEERED_ANNOTATION).cloned();
+            let steered = claim.annotations().get(STEERED_ANNOTATION).filter(|steered_to| *steered_to == node).cloned();
             let origin = Origin { claim_uid: claim.uid().unwrap_or_default(), steered, trace };
             self.create_volume(volume, &choice.node, grant, origin);
         }

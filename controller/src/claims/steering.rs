@@ -19,8 +19,8 @@ use crate::volumes::Placed;
 /// A pod that we steered and that stays unschedulable this long does not fit where we sent it.
 const STEERING_TRIAL: Duration = Duration::from_secs(60);
 const RELOCATION_POLL: Duration = Duration::from_millis(500);
-/// The record of ruled-out nodes is an annotation, so it is bounded.
-const MOST_RULED_OUT: usize = 32;
+/// The record of nodes tried is an annotation, so it is bounded.
+const MOST_TRIED: usize = 32;
 
 impl Controller {
     pub(super) fn place_or_steer(&mut self, group: &Group) {
@@ -66,8 +66,9 @@ impl Controller {
         }
         self.update(&*member.claim, |claim| match better {
             Some(node) => {
-                let pairs = [(SELECTED_NODE, node), (STEERED_ANNOTATION, refused)];
-                claim.annotations_mut().extend(pairs.map(|(key, node)| (key.to_owned(), node.to_string())));
+                claim
+                    .annotations_mut()
+                    .extend([SELECTED_NODE, STEERED_ANNOTATION].map(|key| (key.into(), node.to_string())));
             }
             None => claim.annotations_mut().retain(|key, _| key != SELECTED_NODE && key != STEERED_ANNOTATION),
         });
@@ -113,21 +114,22 @@ impl Controller {
         if members.iter().any(|(_, placed)| self.await_write(&placed.object.key())) {
             return self.notes.get(&pod.key()).is_some_and(|notes| notes.is_moving);
         }
-        // A crash may have left some of them moved already. Those have ruled out more nodes, and the rest follow them.
-        let Some((_, leader)) = members.iter().max_by_key(|(_, placed)| ruled_out(placed).len()) else { return false };
-        let (left, moved): (Vec<_>, Vec<_>) = members.iter().partition(|(_, placed)| placed.node != leader.node);
-        let mut ruled_out = ruled_out(leader);
-        let (movers, pin) = if left.is_empty() {
-            ruled_out.push(leader.node.to_string());
-            (moved, None)
-        } else {
-            (left, Some(Pin::Scheduled(leader.node.clone())))
+        // A crash may have left some of them moved already. Those have tried more nodes, and the rest follow them.
+        let Some((_, leader)) = members.iter().max_by_key(|(_, placed)| tried_nodes(placed).len()) else {
+            return false;
         };
+        let (left, moved): (Vec<_>, Vec<_>) = members.iter().partition(|(_, placed)| placed.node != leader.node);
+        let mut tried = tried_nodes(leader);
+        let (movers, pin) =
+            if left.is_empty() { (moved, None) } else { (left, Some(Pin::Scheduled(leader.node.clone()))) };
+        if pin.is_some() {
+            tried.pop();
+        }
         let asked: Vec<Asked> = movers.iter().map(|(asked, _)| asked.clone()).collect();
         let mut unit = Unit { pin, ..self.unit_for(&asked) };
         self.fit_to_pod(&mut unit, pod, |key| members.iter().any(|(asked, _)| asked.claim.key() == *key));
-        unit.selectors.push(all_but(&ruled_out));
-        let can_move = ruled_out.len() <= MOST_RULED_OUT && movers.iter().all(|(_, placed)| placed.is_unused());
+        unit.selectors.push(all_but(&tried));
+        let can_move = tried.len() < MOST_TRIED && movers.iter().all(|(_, placed)| placed.is_unused());
         let Some(choice) = self.place(&unit).choice.filter(|_| can_move) else {
             self.tasks.repeat_when_nodes_change();
             return false;
@@ -136,8 +138,9 @@ impl Controller {
             movers.iter().for_each(|(_, placed)| self.fence(placed));
             return true;
         }
+        tried.push(choice.node.to_string());
         for ((asked, placed), grant) in movers.into_iter().zip(&choice.grants) {
-            self.relocate(placed, &choice.node, grant, ruled_out.join(","));
+            self.relocate(placed, &choice.node, grant, tried.join(","));
             let message = format!(
                 "the pod does not fit on node {}, so its unused volume moves to node {}",
                 placed.node, choice.node
@@ -155,7 +158,7 @@ fn is_unschedulable(pod: &Pod) -> bool {
         && conditions.any(|it| it.type_ == "PodScheduled" && it.reason.as_deref() == Some("Unschedulable"))
 }
 
-fn ruled_out(placed: &Placed) -> Vec<String> {
+fn tried_nodes(placed: &Placed) -> Vec<String> {
     let listed = placed.object.volume().and_then(|volume| volume.annotation(STEERED_ANNOTATION));
     listed.unwrap_or_default().split(',').map(str::to_owned).collect()
 }

@@ -19,7 +19,7 @@ use crate::fleet::Mirror;
 /// The claim that a volume is made for.
 pub(crate) struct Origin {
     pub claim_uid: String,
-    /// The nodes that steering has ruled out, if it chose this one.
+    /// The node, if steering chose it.
     pub steered: Option<String>,
     pub trace: Span,
 }

@@ -30,13 +30,13 @@ impl Controller {
         self.edit_volume(&placed.object, wanted);
     }
 
-    /// `ruled_out` lists the nodes that have been tried.
-    pub(crate) fn relocate(&mut self, placed: &Placed, node: &NodeName, grant: &Grant, ruled_out: String) {
+    /// `tried` lists the nodes that steering has chosen, this one last.
+    pub(crate) fn relocate(&mut self, placed: &Placed, node: &NodeName, grant: &Grant, tried: String) {
         let Some(volume) = placed.object.volume().filter(|_| placed.is_fenced()) else { return };
         let Ok(request) = volume.request() else { return };
         let config =
             VolumeConfig { vacated: Some(VacatedCopy::of(&placed.config)), ..self.first_config(&request, node, grant) };
-        let mut wanted = Editable { steered: Some(ruled_out), ..Editable::of(volume) };
+        let mut wanted = Editable { steered: Some(tried), ..Editable::of(volume) };
         wanted.set_config(config);
         wanted.follow(node, grant.home);
         self.edit_volume(&placed.object, wanted);

@@ -1,0 +1,142 @@
+//! What must hold at every moment, and what must hold in the end.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
+use keelstone_agent::labels::Tenancy;
+use keelstone_controller::cluster::{Key, Kind};
+use keelstone_model::Bytes;
+use serde_json::{Value, json};
+
+use super::host::POOL;
+use super::workload::{App, Claim, Goal, Stage};
+use super::{IDLE, World};
+
+impl World {
+    fn configs_on(&self, node: usize) -> impl Iterator<Item = &Value> {
+        let configs = self.api.volumes().map(|(_, volume)| &volume["spec"]["config"]);
+        configs.filter(move |config| config["replicas"][0]["hostname"] == self.nodes[node].name.as_str())
+    }
+
+    /// The pool bytes and the disks that the objects promise on a node.
+    fn promised(&self, node: usize) -> (Bytes, Vec<&str>) {
+        let in_pool = self.configs_on(node).filter(|config| config["diskID"].is_null());
+        let bytes = in_pool.map(|config| Bytes(config["requiredCapacityBytes"].as_u64().unwrap_or(u64::MAX))).sum();
+        (bytes, self.configs_on(node).filter_map(|config| config["diskID"].as_str()).collect())
+    }
+
+    pub(super) fn check_safety(&mut self) -> Result<()> {
+        for node in 0..self.nodes.len() {
+            let ((bytes, disks), name) = (self.promised(node), &self.nodes[node].name);
+            ensure!(bytes <= POOL, "{name} is promised {bytes}");
+            ensure!(disks.iter().collect::<BTreeSet<_>>().len() == disks.len(), "a disk of {name} is promised twice");
+            let (violations, destroyed) =
+                self.nodes[node].host.with(|it| (it.violations.clone(), std::mem::take(&mut it.destroyed)));
+            ensure!(violations.is_empty(), "on {name}: {violations:?}");
+            for data in destroyed {
+                let owner = self.apps.iter().find(|app| app.claims.iter().any(|claim| claim.data == Some(data)));
+                ensure!(
+                    owner.is_some_and(|app| app.stage == Stage::Deleted && app.class != "retain"),
+                    "data was destroyed without an order"
+                );
+                self.count("data destroyed");
+            }
+        }
+        if self.api.volumes().any(|(_, volume)| volume["spec"]["config"]["vacated"].is_object()) {
+            self.count("relocation");
+        }
+        Ok(())
+    }
+
+    /// Every pod runs, unless its volume went with a rebuilt node or no node that it fits has room.
+    pub(super) fn check_converged(&mut self) -> Result<()> {
+        self.forget_missing_disks();
+        for app in &self.apps {
+            let volumes =
+                || self.api.volumes().filter(|(key, _)| app.claims.iter().any(|claim| claim.volume == key.name));
+            let is_lost = |(_, volume): (_, &Value)| {
+                let was_rebuilt = self
+                    .nodes
+                    .iter()
+                    .any(|it| it.was_rebuilt && volume["spec"]["accessibility"]["nodes"][0] == it.name.as_str());
+                was_rebuilt
+                    && volume["status"]["conditions"].as_array().into_iter().flatten().any(|it| it["type"] == "Lost")
+            };
+            let is_settled = match (app.goal, app.stage) {
+                (Goal::Delete, Stage::Deleted) => app.class == "retain" || volumes().next().is_none(),
+                (Goal::Run, _) if volumes().any(is_lost) => true,
+                (Goal::Run, Stage::Pending) => !self.has_room_for(app),
+                (Goal::Run, _) => app.is_running() && volumes().all(|(_, volume)| volume["status"]["state"] == "Ready"),
+                _ => false,
+            };
+            if !is_settled {
+                let claims: Vec<_> = app.claims.iter().map(|claim| self.api.get(&claim.key)).collect();
+                let volumes: Vec<_> = volumes().map(|(_, volume)| volume).collect();
+                bail!(
+                    "{} is {:?}, shunning {:?}:\n{}\n{}",
+                    app.pod.name,
+                    app.stage,
+                    app.shuns,
+                    json!(claims),
+                    json!(volumes)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn has_room_for(&self, app: &App) -> bool {
+        (0..self.nodes.len()).filter(|&node| app.shuns != Some(node)).any(|node| {
+            let is_elsewhere = |claim: &&Claim| self.configs_on(node).all(|it| it["volumeName"] != claim.volume);
+            let ((bytes, disks), missing) = (self.promised(node), app.claims.iter().filter(is_elsewhere));
+            match app.class {
+                "disk" => missing.count() == 0 || disks.is_empty(),
+                _ => missing.map(|claim| claim.size).sum::<Bytes>() <= POOL - bytes,
+            }
+        })
+    }
+
+    /// The scheduler of a pod without room keeps being corrected, so those pods are deleted first.
+    pub(super) fn check_quiet(&mut self) -> Result<()> {
+        self.apps.iter_mut().filter(|app| !app.is_running()).for_each(|app| app.goal = Goal::Delete);
+        let before = self.api.controller_writes;
+        self.run_for(IDLE)?;
+        ensure!(self.api.controller_writes == before, "{} writes", self.api.controller_writes - before);
+        Ok(())
+    }
+
+    pub(super) fn check_empty(&mut self) -> Result<()> {
+        self.forget_missing_disks();
+        // Retained volumes go only when their owner says so.
+        for app in self.apps.iter_mut().filter(|app| app.stage == Stage::Deleted) {
+            for claim in app.claims.iter().filter(|_| app.class == "retain") {
+                self.api.patch(&Key::global(Kind::Volume, &claim.volume), &json!({"spec": {"delete": true}}));
+                self.api.delete(&Key::global(Kind::PersistentVolume, &claim.volume));
+            }
+            app.class = "waiting";
+        }
+        let left: Vec<_> = self.api.volumes().chain(self.api.all(Kind::PersistentVolume)).map(|(_, it)| it).collect();
+        ensure!(left.is_empty(), "{}", json!(left));
+        ensure!(
+            self.api
+                .all(Kind::Node)
+                .all(|(_, it)| it["metadata"]["labels"].as_object().is_some_and(|it| it.len() == 1)),
+            "a label"
+        );
+        for node in &self.nodes {
+            node.host.with(|machine| {
+                let disk = &machine.disks[0];
+                let is_free =
+                    disk.label.as_ref().is_some_and(|label| label.state == Tenancy::Free) && disk.medium.data.is_none();
+                ensure!(is_free, "the disk of {} is {:?}", node.name, disk.label);
+                ensure!(
+                    machine.images.is_empty() && machine.loops.is_empty() && machine.mounts.is_empty(),
+                    "on {}",
+                    node.name
+                );
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+}

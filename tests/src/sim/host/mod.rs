@@ -1,0 +1,215 @@
+//! A simulated host. Like the real one it does what it is told, however destructive.
+
+mod disk;
+mod machine;
+
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, ensure};
+use keelstone_agent::host::{
+    Attached, Device, DiskDevice, Host, HostResult, Image, LoopState, Mounted, OpenDisk, OpenMode, PoolFacts,
+    Signature, Source,
+};
+use keelstone_agent::labels::VolumeLabel;
+use keelstone_agent::ledger::Entry;
+use keelstone_model::{Bytes, FsKind, Usage, Uuid};
+use machine::{LOOP, PARTITION, device};
+pub use machine::{Machine, Medium, OFFERED, POOL};
+
+pub struct SimHost(Mutex<Machine>);
+
+/// Counts down, and is true once, on reaching zero.
+fn expires(count: &mut Option<u32>) -> bool {
+    let has_expired = *count == Some(0);
+    *count = count.and_then(|left| left.checked_sub(1));
+    has_expired
+}
+
+impl SimHost {
+    pub fn new(seed: u64) -> Self {
+        let mut machine = Machine { rng: fastrand::Rng::with_seed(seed), ..Machine::default() };
+        machine.erase();
+        Self(Mutex::new(machine))
+    }
+
+    pub fn with<T>(&self, action: impl FnOnce(&mut Machine) -> T) -> T {
+        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn read<T>(&self, operation: impl FnOnce(&mut Machine) -> HostResult<T>) -> HostResult<T> {
+        self.with(|machine| {
+            ensure!(!machine.is_agent_dead, "the agent has crashed");
+            if expires(&mut machine.operations_until_shift) {
+                machine.shift_names();
+            }
+            operation(machine)
+        })
+    }
+
+    fn write<T>(&self, operation: impl FnOnce(&mut Machine) -> HostResult<T>) -> HostResult<T> {
+        self.with(|machine| machine.is_agent_dead |= expires(&mut machine.writes_until_crash));
+        self.read(operation)
+    }
+
+    fn change(&self, operation: impl FnOnce(&mut Machine)) -> HostResult<()> {
+        self.write(|machine| {
+            operation(machine);
+            Ok(())
+        })
+    }
+}
+
+impl Host for SimHost {
+    fn random_id(&self) -> Uuid {
+        self.with(|machine| Uuid::from_u128(machine.rng.u128(..)))
+    }
+
+    fn read_ledger(&self) -> HostResult<Vec<Entry>> {
+        self.read(|machine| Ok(machine.ledger.values().cloned().collect()))
+    }
+
+    fn store_entry(&self, entry: &Entry) -> HostResult<()> {
+        self.change(|machine| drop(machine.ledger.insert(entry.order.id(), entry.clone())))
+    }
+
+    fn remove_entry(&self, id: Uuid) -> HostResult<()> {
+        self.change(|machine| drop(machine.ledger.remove(&id)))
+    }
+
+    fn survey_pool(&self) -> HostResult<PoolFacts> {
+        self.read(|machine| {
+            Ok(PoolFacts { total: POOL, images: machine.images.values().map(|it| it.0.clone()).collect() })
+        })
+    }
+
+    fn find_image(&self, volume: Uuid) -> HostResult<Image> {
+        self.read(|machine| Ok(machine.images.get(&volume).map_or(Image::Absent, |it| Image::Present(it.0.clone()))))
+    }
+
+    fn create_image(&self, label: &VolumeLabel) -> HostResult<()> {
+        self.write(|machine| {
+            ensure!(!machine.images.contains_key(&label.id), "it exists");
+            machine.images.insert(label.id, (label.clone(), Medium::default()));
+            let used: Bytes = machine.images.values().map(|(label, _)| label.size).sum();
+            machine.forbid(used > POOL, "the pool was overfilled");
+            Ok(())
+        })
+    }
+
+    fn relabel_image(&self, label: &VolumeLabel) -> HostResult<()> {
+        self.write(|machine| machine.images.get_mut(&label.id).map(|it| it.0 = label.clone()).context("no image"))
+    }
+
+    fn remove_image(&self, volume: Uuid) -> HostResult<()> {
+        self.change(|machine| {
+            if let Some((label, medium)) = machine.images.remove(&volume) {
+                machine.destroyed.extend(medium.data);
+                machine.forbid(machine.loops.values().any(|copy| *copy == label.copy), "an attached image was removed");
+            }
+        })
+    }
+
+    fn find_loop(&self, copy: Uuid) -> HostResult<Option<Attached>> {
+        self.read(|machine| {
+            let Some(device) = machine.loops.iter().find(|it| *it.1 == copy).map(|it| device(LOOP, *it.0)) else {
+                return Ok(None);
+            };
+            Ok(Some(Attached { read_only: machine.medium(&device)?.read_only, device, state: LoopState::Live }))
+        })
+    }
+
+    fn attach_loop(&self, label: &VolumeLabel) -> HostResult<()> {
+        self.change(|machine| {
+            machine.forbid(machine.loops.values().any(|copy| *copy == label.copy), "an image was attached twice");
+            let free = (0..).find(|minor| !machine.loops.contains_key(minor));
+            machine.loops.extend(free.zip(Some(label.copy)));
+        })
+    }
+
+    fn detach_loop(&self, device: &Device) -> HostResult<()> {
+        self.change(|machine| {
+            machine.forbid(machine.is_mounted(device), "a mounted loop was detached");
+            machine.loops.remove(&device.minor);
+        })
+    }
+
+    fn list_disks(&self) -> HostResult<Vec<DiskDevice>> {
+        self.read(|machine| Ok(machine.disks.iter().map(|disk| disk.listed()).collect()))
+    }
+
+    fn open_disk(&self, at: &Device, mode: OpenMode) -> HostResult<Box<dyn OpenDisk + '_>> {
+        let opened = self.read(|machine| {
+            ensure!(mode != OpenMode::Exclusive || !machine.is_mounted(&device(PARTITION, at.minor)), "{at} is busy");
+            machine.disk(at).map(|disk| disk::Opened { host: self, serial: disk.serial, _opener: disk.openers.clone() })
+        });
+        Ok(Box::new(opened?))
+    }
+
+    fn pin(&self, device: &Device) -> HostResult<Box<dyn Send>> {
+        let disk = |machine: &mut Machine| machine.disk(device).map(|disk| disk.openers.clone());
+        Ok(Box::new(self.read(|machine| (device.major != LOOP).then(|| disk(machine)).transpose())?))
+    }
+
+    fn probe(&self, device: &Device) -> HostResult<Option<Signature>> {
+        self.read(|machine| Ok(machine.medium(device)?.filesystem.map(|kind| Signature::Content(kind.to_string()))))
+    }
+
+    fn holder(&self, device: &Device) -> HostResult<Option<String>> {
+        self.read(|machine| Ok(machine.is_mounted(device).then(|| "a mount".into())))
+    }
+
+    fn make_filesystem(&self, device: &Device, kind: FsKind, _: bool) -> HostResult<()> {
+        self.write(|machine| {
+            let old =
+                std::mem::replace(machine.medium(device)?, Medium { filesystem: Some(kind), ..Medium::default() });
+            machine.forbid(old.data.is_some(), "data was formatted over");
+            Ok(())
+        })
+    }
+
+    fn set_read_only(&self, device: &Device, read_only: bool) -> HostResult<()> {
+        self.write(|machine| machine.medium(device).map(|medium| medium.read_only = read_only))
+    }
+
+    fn mounts(&self) -> HostResult<Vec<Mounted>> {
+        self.read(|machine| Ok(machine.mounts.clone()))
+    }
+
+    fn make_sealed_folder(&self, _: &Path) -> HostResult<()> {
+        self.change(|_| {})
+    }
+
+    fn mount(&self, device: &Device, path: &Path, kind: FsKind, _: &[String]) -> HostResult<()> {
+        self.write(|machine| {
+            ensure!(machine.medium(device)?.filesystem == Some(kind), "wrong filesystem type");
+            let source = Source::Filesystem { major: device.major, minor: device.minor };
+            machine.mounts.push(Mounted { path: path.into(), source, read_only: false });
+            Ok(())
+        })
+    }
+
+    fn bind(&self, source: &Path, target: &Path, read_only: bool) -> HostResult<()> {
+        self.change(|machine| {
+            let staged = machine.mounts.iter().find(|mount| mount.path == source).map(|mount| mount.source.clone());
+            machine.forbid(staged.is_none() && !source.starts_with("/dev"), "a bare folder was bound");
+            machine.mounts.push(Mounted {
+                path: target.into(),
+                source: staged.unwrap_or(Source::Node(source.into())),
+                read_only,
+            });
+        })
+    }
+
+    fn unmount(&self, path: &Path) -> HostResult<()> {
+        self.change(|machine| machine.mounts.retain(|mount| mount.path != path))
+    }
+
+    fn remove_mount_point(&self, _: &Path) -> HostResult<()> {
+        self.change(|_| {})
+    }
+
+    fn usage(&self, device: &Device, _: &Path) -> HostResult<Usage> {
+        self.read(|machine| Ok(Usage { used: Bytes(machine.medium(device)?.data.unwrap_or(0)), ..Usage::default() }))
+    }
+}

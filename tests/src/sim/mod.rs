@@ -1,0 +1,220 @@
+//! The real controller and agent logic in a simulated world, where a seed decides everything that happens.
+//!
+//! Messages are lost, repeated and reordered; watches lag; writes time out; the controller crashes between
+//! any two steps and an agent between any two operations on its host; nodes reboot or are rebuilt; disks trade names.
+
+mod api;
+mod checks;
+mod faults;
+pub mod host;
+mod kubernetes;
+pub mod node;
+mod workload;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use k8s_openapi::jiff::Timestamp;
+use keelstone_controller::cluster::{Change, Kind, Outcome, Write};
+use keelstone_controller::{Controller, Settings};
+use keelstone_model::{Down, Envelope, Up, Uuid};
+use keelstone_proto::bus::Message;
+
+use self::api::Api;
+use self::node::Node;
+use self::workload::App;
+
+const TICK: Duration = Duration::from_millis(200);
+const CHAOS: Duration = Duration::from_secs(150);
+const TO_CONVERGE: Duration = Duration::from_secs(600);
+const IDLE: Duration = Duration::from_secs(70);
+
+/// How often each kind of thing happened, so that a test can tell that the seeds reach them.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+struct Packet {
+    node: usize,
+    is_up: bool,
+    bytes: Vec<u8>,
+}
+
+struct Running {
+    controller: Controller,
+    watches: BTreeMap<Kind, VecDeque<Change>>,
+    writes: Vec<Write>,
+}
+
+pub struct World {
+    rng: Rng,
+    now: Instant,
+    is_chaotic: bool,
+    api: Api,
+    controller: Option<Running>,
+    is_bus_up: bool,
+    packets: Vec<Packet>,
+    nodes: Vec<Node>,
+    apps: Vec<App>,
+    tally: Tally,
+}
+
+/// Lives through chaos, converges, goes quiet, deletes everything and is left with nothing.
+pub fn run(seed: u64) -> Result<Tally> {
+    let mut world = World::new(seed)?;
+    let mut story = || {
+        world.run_for(CHAOS)?;
+        world.calm_down();
+        world.run_until(World::check_converged).context("it does not converge")?;
+        world.run_until(World::check_quiet).context("it does not go quiet")?;
+        world.delete_everything();
+        world.run_until(World::check_empty).context("something is left")
+    };
+    story().with_context(|| format!("seed {seed}"))?;
+    Ok(world.tally)
+}
+
+impl World {
+    fn new(seed: u64) -> Result<Self> {
+        let mut rng = Rng::with_seed(seed);
+        let nodes = (1..=3).map(|number| Node::new(&format!("n{number}"), rng.u64(..))).collect::<Result<_>>()?;
+        let (api, packets, apps, tally) = Default::default();
+        let now = Instant::now();
+        let mut world =
+            Self { rng, now, is_chaotic: true, api, controller: None, is_bus_up: true, packets, nodes, apps, tally };
+        world.install();
+        Ok(world)
+    }
+
+    fn run_for(&mut self, period: Duration) -> Result<()> {
+        let end = self.now + period;
+        while self.now < end {
+            self.tick()?;
+        }
+        Ok(())
+    }
+
+    fn run_until(&mut self, check: fn(&mut Self) -> Result<()>) -> Result<()> {
+        let end = self.now + TO_CONVERGE;
+        loop {
+            self.run_for(10 * TICK)?;
+            match check(self) {
+                Err(_) if self.now < end => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn tick(&mut self) -> Result<()> {
+        self.now += TICK;
+        if self.is_chaotic {
+            self.inject_faults();
+            self.change_workload();
+        }
+        self.restart_what_is_down()?;
+        self.play_kubernetes();
+        self.play_kubelets()?;
+        self.deliver_packets()?;
+        self.step_controller()?;
+        for node in 0..self.nodes.len() {
+            let (is_chaotic, rng) = (self.is_chaotic, &mut self.rng);
+            for envelope in self.nodes[node].step(self.now, || !is_chaotic || rng.f32() < 0.7) {
+                self.send(node, true, envelope.message.encode());
+            }
+        }
+        self.check_safety()
+    }
+
+    /// True with this probability during chaos, and never afterwards.
+    fn unlucky(&mut self, probability: f32) -> bool {
+        self.is_chaotic && self.rng.f32() < probability
+    }
+
+    fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    fn send(&mut self, node: usize, is_up: bool, bytes: Vec<u8>) {
+        if self.unlucky(0.05) {
+            self.packets.push(Packet { node, is_up, bytes: bytes.clone() });
+        }
+        if self.is_bus_up && !self.unlucky(0.08) {
+            self.packets.push(Packet { node, is_up, bytes });
+        }
+    }
+
+    fn deliver_packets(&mut self) -> Result<()> {
+        for (index, packet) in std::mem::take(&mut self.packets).into_iter().enumerate() {
+            // The oldest packets tend to stay behind again, so a few become very late.
+            if self.unlucky(if index < 3 { 0.97 } else { 0.1 }) {
+                self.packets.push(packet);
+                continue;
+            }
+            let node = &mut self.nodes[packet.node];
+            let was_dropped = match (packet.is_up, &mut self.controller, &mut node.agent) {
+                (true, Some(running), _) => running
+                    .controller
+                    .receive(&node.name, Envelope::untraced(Up::decode(&packet.bytes)?), self.now)
+                    .is_err(),
+                (false, _, Some(agent)) => {
+                    agent.receive(Envelope::untraced(Down::decode(&packet.bytes)?), self.now).is_err()
+                }
+                _ => false,
+            };
+            if was_dropped {
+                self.count("stale message");
+            }
+        }
+        Ok(())
+    }
+
+    fn start_controller(&mut self) -> Result<()> {
+        let seed = Uuid::from_u128(self.rng.u128(..));
+        let settings =
+            Settings { cluster: Uuid::max(), namespace: "keelstone".into(), usage_writes_per_second: 20, seed };
+        let mut controller = Controller::new(settings, self.now, Timestamp::UNIX_EPOCH);
+        controller.bus_changed(self.is_bus_up, self.now);
+        self.api.take_changes();
+        let watches = Kind::ALL.iter().map(|&kind| Ok((kind, [self.api.list(kind)?].into()))).collect::<Result<_>>()?;
+        self.controller = Some(Running { controller, watches, writes: Vec::new() });
+        Ok(())
+    }
+
+    fn step_controller(&mut self) -> Result<()> {
+        let changes = self.api.take_changes();
+        let Some(mut running) = self.controller.take() else { return Ok(()) };
+        for (key, object) in changes {
+            let change =
+                object.map_or(Ok(Change::Deleted(key.clone())), |it| key.kind.read(it).map(Change::Applied))?;
+            running.watches.entry(key.kind).or_default().push_back(change);
+        }
+        for (&kind, watch) in &mut running.watches {
+            if self.unlucky(0.002) {
+                *watch = [self.api.list(kind)?].into();
+            }
+            while !self.unlucky(0.25)
+                && let Some(change) = watch.pop_front()
+            {
+                running.controller.observe(change, self.now);
+            }
+        }
+        for write in std::mem::take(&mut running.writes) {
+            if self.unlucky(0.3) {
+                running.writes.push(write);
+                continue;
+            }
+            let timeout = || Outcome::Unknown("timed out".into());
+            let outcome = if self.unlucky(0.03) { timeout() } else { self.api.write(&write)? };
+            let outcome = if self.unlucky(0.03) { timeout() } else { outcome };
+            running.controller.written(write.id, &write.key, outcome, self.now);
+        }
+        let output = running.controller.step(self.now);
+        running.writes.extend(output.writes);
+        for (name, envelope) in output.messages {
+            let node = self.nodes.iter().position(|node| node.name == name).context("an order for no node")?;
+            self.send(node, false, envelope.message.encode());
+        }
+        self.controller = Some(running);
+        Ok(())
+    }
+}
