@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
 use keelstone_api::{Backing, LocalDisk};
-use keelstone_model::{Bytes, DiskState, DiskUse, Home, NodeName, PoolClass, Uuid, VolumeName};
+use keelstone_model::{Bytes, DiskState, DiskUse, Home, NodeName, PoolClass, Problem, Uuid, VolumeName};
 use keelstone_placement::{Candidate, FreeDisk, Need, Placement, Space, Unit, place};
 
 use crate::Controller;
@@ -78,9 +78,21 @@ impl Controller {
         place(&names.iter().filter_map(|name| self.candidate(name)).collect::<Vec<_>>(), unit)
     }
 
+    /// Refuses a name that data on some node still carries, so that an empty volume never stands in for it.
+    pub(crate) fn check_name_is_free(&mut self, name: &VolumeName) -> Result<(), Problem> {
+        let holder =
+            self.fleet.mirrors().find(|(node, mirror)| mirror.has_data_named(name) && !self.has_departed(node));
+        let Some(node) = holder.map(|(node, _)| node.clone()) else { return Ok(()) };
+        self.tasks.repeat_when_nodes_change();
+        let why = format!(
+            "node {node} still holds the data of an earlier volume {name}; restore its object, or use another name"
+        );
+        Err(Problem::new("NameInUse", why))
+    }
+
     pub(crate) fn need(&self, backing: Backing, size: Bytes) -> Need {
         let best_known = || {
-            let pools = self.fleet.mirrors().filter_map(Mirror::node).flat_map(|report| &report.pools);
+            let pools = self.fleet.mirrors().filter_map(|(_, mirror)| mirror.node()).flat_map(|report| &report.pools);
             pools.map(|pool| pool.class).min().unwrap_or(PoolClass::File)
         };
         match backing {

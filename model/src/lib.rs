@@ -15,7 +15,7 @@ pub use names::{DRIVER, NodeName, TOPOLOGY_KEY, VolumeName, short_hash};
 pub use order::{DiskOrder, Filesystem, Home, Order, VolumeOrder};
 pub use report::{
     Access, ClaimReport, Content, CopyState, DiskReport, DiskState, DiskUse, Hardware, MountReport, NodeReport,
-    PoolReport, Problem, Report, ReportKey, Usage, VolumeReport,
+    PoolReport, Problem, Report, ReportKey, Usage, VolumeReport, plain_wwn,
 };
 pub use text::{Invalid, one_of};
 pub use units::{Bytes, FsKind, PoolClass, Version};

@@ -100,6 +100,12 @@ pub struct Hardware {
     pub protocol: String,
 }
 
+/// A WWN without the prefixes and letter case that vary between kernels and udev releases.
+pub fn plain_wwn(wwn: &str) -> String {
+    let wwn = wwn.to_ascii_lowercase();
+    ["0x", "naa.", "eui."].iter().find_map(|prefix| wwn.strip_prefix(prefix)).unwrap_or(&wwn).to_owned()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DiskReport {
     pub name: String,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// How long the harness waits for something that should happen. Generous, because tests share a small machine.
@@ -25,6 +25,23 @@ pub async fn eventually<T>(what: &str, limit: Duration, mut check: impl AsyncFnM
     Err(last.context(format!("waited {limit:?} for {what}")))
 }
 
+/// Waits until `list` gives nothing, for as long as it keeps giving less. Large lists are asked for less often.
+pub async fn drained(what: &str, mut list: impl AsyncFnMut() -> Result<Vec<String>>) -> Result<()> {
+    let (mut fewest, mut deadline) = (usize::MAX, Instant::now());
+    loop {
+        let start = Instant::now();
+        let left = list().await?;
+        if left.is_empty() {
+            return Ok(());
+        }
+        if left.len() < fewest {
+            (fewest, deadline) = (left.len(), start + 2 * PATIENCE);
+        }
+        ensure!(start < deadline, "waited for {what}, but these are left: {left:?}");
+        sleep(PAUSE.max(5 * start.elapsed())).await;
+    }
+}
+
 /// Repeats `check` for the whole of `period`, and fails as soon as it does.
 pub async fn consistently(what: &str, period: Duration, mut check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
     let start = Instant::now();
@@ -39,7 +56,7 @@ pub async fn consistently(what: &str, period: Duration, mut check: impl AsyncFnM
 
 #[cfg(test)]
 mod tests {
-    use anyhow::{bail, ensure};
+    use anyhow::bail;
 
     use super::*;
 

@@ -22,9 +22,11 @@ const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Provisioning {
     Waiting,
+    /// The PersistentVolume is being written.
+    Writing,
     /// The PersistentVolume exists, so the volume may be initialized.
     Done,
-    /// Nobody wants the volume. It has never been initialized, so it cannot hold data.
+    /// Its claim or its node is gone.
     Abandoned,
 }
 
@@ -52,8 +54,8 @@ impl Controller {
         if !placed.persistent_volumes.is_empty() {
             return Provisioning::Done;
         }
-        if self.await_write(&Key::global(Kind::PersistentVolume, volume.name())) || placed.is_diverged() {
-            return Provisioning::Waiting;
+        if self.await_write(&Key::global(Kind::PersistentVolume, volume.name())) {
+            return Provisioning::Writing;
         }
         let claim =
             claim_key(volume).and_then(|key| self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name));
@@ -66,12 +68,14 @@ impl Controller {
             return Provisioning::Abandoned;
         };
         // A write to the volume that is still in flight may be its deletion.
-        if placed.new_copy().is_some() && !self.await_write(&placed.object.key()) {
+        let is_leaving = volume.metadata().deletion_timestamp.is_some();
+        if placed.new_copy().is_some() && !is_leaving && !self.await_write(&placed.object.key()) {
             match self.read_claim(&claim) {
                 Some(Ok(asked)) => {
                     self.create(persistent_volume(&asked, placed));
                     let message = format!("volume {} is on node {}", volume.name(), placed.node);
                     self.inform(&Object::Claim(claim), "ProvisioningSucceeded", &message);
+                    return Provisioning::Writing;
                 }
                 Some(Err(why)) => self.refuse(&claim, &why.0),
                 None => self.refuse(&claim, "its StorageClass is gone; create it again, or delete the claim"),

@@ -13,7 +13,7 @@ use tracing::field::Empty;
 use tracing::info_span;
 
 use super::request::{Asked, requested_size, topologies_of, waits_for_pod};
-use super::{bound_to, is_bound, volume_name};
+use super::{SELECTED_NODE, bound_to, is_bound, volume_name};
 use crate::Controller;
 use crate::cluster::{Key, Kind, Object, Watched, claims_of, handle};
 use crate::tasks::Task;
@@ -101,7 +101,15 @@ impl Controller {
     /// `None` while the group cannot be known, or cannot be honoured whole.
     fn group_of(&mut self, asked: Asked) -> Option<Group> {
         let key = asked.claim.key();
-        let pod = self.cache.all_naming::<Pod>(&key).into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
+        // Of several pods that share the claim, the one that counts is one that the scheduler has found a node for.
+        let is_undecided = |pod: &Arc<Pod>| {
+            let claim = |key: &Key| self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name);
+            !claims_of(pod)
+                .iter()
+                .all(|key| claim(key).is_some_and(|it| is_bound(&it) || it.annotations().contains_key(SELECTED_NODE)))
+        };
+        let pods = self.cache.all_naming::<Pod>(&key).into_iter();
+        let pod = pods.filter(|pod| pod.metadata.deletion_timestamp.is_none()).min_by_key(is_undecided);
         let Some(pod) = pod else {
             let mut managers = asked.claim.managed_fields().iter().filter_map(|entry| entry.manager.as_deref());
             let is_early = managers.any(|manager| manager.contains("scheduler")) && !self.has_waited(&key, POD_LAG);
@@ -167,6 +175,9 @@ impl Controller {
     }
 
     pub(super) fn provision(&mut self, group: &Group, choice: &Choice) {
+        if let Err(problem) = group.members.iter().try_for_each(|member| self.check_name_is_free(&member.volume.name)) {
+            return self.refuse_group(group, &problem.message);
+        }
         for (Asked { claim, volume, .. }, grant) in group.members.iter().zip(&choice.grants) {
             let (name, node) = (volume.name.as_str(), choice.node.as_str());
             let trace = adopt(info_span!("provision", claim = volume.claim, volume = name, trace_id = Empty), "");

@@ -80,6 +80,8 @@ async fn send(client: Client, write: Write) -> Option<Answer> {
     let Write { id, key, operation, span, .. } = write;
     let outcome = match tokio::time::timeout(TIMEOUT, request(&client, &key, &operation)).instrument(span).await {
         Ok(Ok(stored)) => match &operation {
+            // An object whose last finalizer was removed also comes back with its old version.
+            _ if stored["metadata"]["deletionTimestamp"].is_string() => Outcome::Overtaken,
             Operation::Patch(patch) | Operation::PatchStatus(patch) if version(patch) == version(&stored) => {
                 Outcome::Unchanged
             }

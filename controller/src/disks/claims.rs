@@ -1,16 +1,17 @@
 //! LocalDiskClaims.
 
+use std::iter::repeat;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use keelstone_api::{
-    DiskClaimState, DiskConfig, DiskOwner, DiskPresence, DiskVerdict, LocalDisk, LocalDiskClaim, LocalDiskClaimStatus,
+    DiskClaimState, DiskConfig, DiskOwner, DiskVerdict, LocalDisk, LocalDiskClaim, LocalDiskClaimStatus,
 };
-use keelstone_model::{DiskState, NodeName, Problem};
+use keelstone_model::{DiskState, Invalid, NodeName, Problem};
 use kube::ResourceExt;
 use kube::core::SelectorExt;
 
-use super::matching::{Nodes, Wish};
+use super::matching::{Nodes, Wish, may_be_one_disk};
 use crate::Controller;
 use crate::cluster::{Key, Object, Watched};
 use crate::fleet::Presence;
@@ -23,7 +24,7 @@ impl Controller {
         let Some(claim) = self.cache.get::<LocalDiskClaim>("", &key.name) else { return };
         let wish = match Wish::read(&claim.spec) {
             Ok(wish) => wish,
-            Err(why) => return self.show_disk_claim(&claim, Some(Problem::new("InvalidSpec", why)), Vec::new()),
+            Err(why) => return self.show_disk_claim(&claim, &[], Some(why), Vec::new()),
         };
         let nodes: Vec<NodeName> = match &wish.nodes {
             Nodes::One(node) => vec![node.clone()],
@@ -38,36 +39,32 @@ impl Controller {
         }
         let is_open =
             (claim.spec.standing || claim.spec.disk_refs.is_empty()) && claim.metadata.deletion_timestamp.is_none();
-        let (mut verdicts, mut finished, mut unfinished) = (Vec::new(), Vec::new(), None);
-        for (node, disk) in nodes
-            .iter()
-            .flat_map(|node| self.cache.all_on::<LocalDisk>(node).into_iter().map(move |it| (node, it)))
-            .collect::<Vec<_>>()
-        {
-            let is_taken = disk.spec.claim_ref.as_ref().is_some_and(|it| it.uid == claim.metadata.uid);
-            let why_not = wish.mismatch(&disk).or_else(|| self.obstacle(node, &disk));
-            let why_not = why_not
-                .or((!is_open).then(|| "the claim is complete and is not standing".into()))
-                .filter(|_| !is_taken);
-            if why_not.is_none() && !is_taken {
-                self.take_disk(&claim, wish.owner, &disk);
-            }
-            if is_taken && disk.spec.config.as_ref().is_none_or(|config| config.initialized) {
-                finished.push(Object::Disk(disk.clone()).reference());
-            } else if why_not.is_none() {
-                let trouble = problem_of(&disk).map_or("it is being prepared".into(), str::to_owned);
-                unfinished = Some(Problem::new("Claiming", format!("{}: {trouble}", disk.name_any())));
-            }
+        let on_node = |node: &NodeName| self.cache.all_on::<LocalDisk>(node).into_iter().zip(repeat(node.clone()));
+        let (mut verdicts, mut taken, mut is_taking) = (Vec::new(), Vec::new(), false);
+        for (disk, node) in nodes.iter().flat_map(on_node).collect::<Vec<_>>() {
+            let why_not = if disk.spec.claim_ref.as_ref().is_some_and(|it| it.uid == claim.metadata.uid) {
+                taken.push(disk.clone());
+                None
+            } else {
+                let closed = || (!is_open).then(|| "the claim has chosen its disks and is not standing".into());
+                let why_not = wish.mismatch(&disk).or_else(|| self.obstacle(&node, &disk)).or_else(closed);
+                if why_not.is_none() {
+                    self.take_disk(&claim, wish.owner, &disk);
+                    is_taking = true;
+                }
+                why_not
+            };
             verdicts.push(DiskVerdict {
                 name: disk.name_any(),
                 matched: why_not.is_none(),
                 message: why_not.unwrap_or_default(),
             });
         }
-        finished.retain(|new| unfinished.is_none() && claim.spec.disk_refs.iter().all(|old| old.name != new.name));
-        if self.update(&*claim, |claim| claim.spec.disk_refs.extend(finished)) {
-            let none = || Problem::new("NoDisks", "no blank disk matches; status.disks says why for each");
-            self.show_disk_claim(&claim, unfinished.or(claim.spec.disk_refs.is_empty().then(none)), verdicts);
+        let is_new =
+            |disk: &&Arc<LocalDisk>| claim.spec.disk_refs.iter().all(|listed| listed.name != disk.metadata.name);
+        let new = taken.iter().filter(is_new).map(|disk| Object::Disk(disk.clone()).reference());
+        if !is_taking && self.update(&*claim, |claim| claim.spec.disk_refs.extend(new)) {
+            self.show_disk_claim(&claim, &taken, None, verdicts);
         }
     }
 
@@ -80,17 +77,9 @@ impl Controller {
     /// Why a disk cannot be given to anyone.
     fn obstacle(&self, node: &NodeName, disk: &LocalDisk) -> Option<String> {
         let report = self.fleet.live(node).and_then(|mirror| mirror.disk(&disk.name_any()));
-        // Nothing is written on a reserved disk, so it gets another name when a twin comes or goes.
         let may_be_this = |other: &Arc<LocalDisk>| {
-            let (a, b) = (&other.spec.disk_attributes, &disk.spec.disk_attributes);
-            let is_alike = a.serial_number == b.serial_number && (!a.serial_number.is_empty() || a.wwn == b.wwn);
-            let is_away = other.spec.state != Some(DiskPresence::Active)
-                || self.fleet.live(node).is_none_or(|mirror| mirror.disk(&other.name_any()).is_none());
-            other.spec.reserved
-                && other.spec.config.is_none()
-                && is_away
-                && is_alike
-                && other.spec.capacity == disk.spec.capacity
+            let is_away = self.fleet.live(node).is_none_or(|mirror| mirror.disk(&other.name_any()).is_none());
+            other.spec.reserved && other.spec.config.is_none() && is_away && may_be_one_disk(other, disk)
         };
         match report.map(|report| &report.state) {
             _ if disk.spec.config.is_some() => Some(format!("it is already claimed for {}", disk.spec.owner)),
@@ -124,10 +113,28 @@ impl Controller {
         });
     }
 
-    fn show_disk_claim(&mut self, claim: &Arc<LocalDiskClaim>, problem: Option<Problem>, mut disks: Vec<DiskVerdict>) {
+    fn show_disk_claim(
+        &mut self,
+        claim: &Arc<LocalDiskClaim>,
+        taken: &[Arc<LocalDisk>],
+        invalid: Option<Invalid>,
+        mut disks: Vec<DiskVerdict>,
+    ) {
+        let unfinished: Vec<_> =
+            taken.iter().filter(|it| it.spec.config.as_ref().is_some_and(|it| !it.initialized)).collect();
+        let problem = match (invalid, unfinished.first()) {
+            (Some(why), _) => Some(Problem::new("InvalidSpec", why)),
+            (None, Some(disk)) => {
+                let trouble = problem_of(disk).unwrap_or("it is being prepared");
+                Some(Problem::new("Claiming", format!("{}: {trouble}", disk.name_any())))
+            }
+            (None, None) => {
+                taken.is_empty().then(|| Problem::new("NoDisks", "it has no disk; status.disks says why for each"))
+            }
+        };
         let state = match &problem {
             None => DiskClaimState::Bound,
-            Some(_) if claim.spec.disk_refs.is_empty() => DiskClaimState::Pending,
+            Some(_) if unfinished.len() == taken.len() => DiskClaimState::Pending,
             Some(_) => DiskClaimState::Extending,
         };
         disks.sort_by_key(|disk| !disk.matched);

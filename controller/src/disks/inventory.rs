@@ -54,7 +54,15 @@ impl Controller {
         });
         let volume = self.volume_on(node, disk);
         let is_gone = if is_live { report.is_none() && labelled.is_none() } else { self.has_departed(node) };
-        if is_gone && !disk.spec.reserved && volume.is_none() {
+        // An order that is not carried out yet stands only while its claim does. The disk is then listed afresh.
+        let is_withdrawn = is_live
+            && disk.order().is_some_and(|order| !order.initialized)
+            && report.is_none_or(|report| !matches!(report.state, DiskState::Claimed { .. }))
+            && disk.spec.claim_ref.as_ref().is_none_or(|taker| {
+                let claim = self.cache.get::<LocalDiskClaim>("", taker.name.as_deref().unwrap_or_default());
+                claim.is_none_or(|claim| claim.metadata.uid != taker.uid)
+            });
+        if (is_gone || is_withdrawn) && !disk.spec.reserved && volume.is_none() {
             return self.delete(&object);
         }
         self.deliver_claim(node, disk);

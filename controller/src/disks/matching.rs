@@ -2,7 +2,7 @@
 
 use glob::Pattern;
 use keelstone_api::{DiskOwner, LocalDisk, LocalDiskClaimSpec, refuse_unsupported};
-use keelstone_model::{Bytes, Invalid, NodeName, PoolClass};
+use keelstone_model::{Bytes, Invalid, NodeName, PoolClass, plain_wwn};
 use kube::ResourceExt;
 use kube::core::Selector;
 
@@ -77,5 +77,31 @@ impl Wish {
         } else {
             (!self.sizes.contains(&size)).then(|| format!("its size is {size}"))
         }
+    }
+}
+
+/// Nothing is written on a reserved disk, so it gets another name when a twin comes or udev's record goes.
+/// Two disks of one size are known to differ only by a serial, or failing that a WWN, that both of them give.
+pub(super) fn may_be_one_disk(a: &LocalDisk, b: &LocalDisk) -> bool {
+    let ids =
+        |disk: &LocalDisk| [disk.spec.disk_attributes.serial_number.clone(), plain_wwn(&disk.spec.disk_attributes.wwn)];
+    let mut given_by_both = ids(a).into_iter().zip(ids(b)).filter(|(a, b)| !a.is_empty() && !b.is_empty());
+    a.spec.capacity == b.spec.capacity && given_by_both.next().is_none_or(|(a, b)| a == b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn disk_7_a_reserved_disk_is_not_taken_for_another_when_it_says_less_about_itself() {
+        let disk = |(serial, wwn): (&str, &str)| {
+            let mut disk = LocalDisk::new("disk", Default::default());
+            (disk.spec.disk_attributes.serial_number, disk.spec.disk_attributes.wwn) = (serial.into(), wwn.into());
+            disk
+        };
+        let may_be = |other| may_be_one_disk(&disk(("S1", "0x5A")), &disk(other));
+        assert!([("S1", "t10.other"), ("", "naa.5a"), ("", "")].into_iter().all(may_be));
+        assert!(![("S2", "0x5A"), ("", "0x5B")].into_iter().any(may_be));
     }
 }

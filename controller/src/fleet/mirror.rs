@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use keelstone_model::{
     ClaimReport, Digest, DiskReport, DiskState, DiskUse, Down, NodeReport, Page, Report, ReportKey, Revised, Session,
-    Up, UpBody, Uuid, VolumeReport, limits,
+    Up, UpBody, Uuid, VolumeName, VolumeReport, limits,
 };
 
 const PAGE_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -83,6 +83,11 @@ impl Mirror {
 
     pub fn volumes(&self) -> impl Iterator<Item = &VolumeReport> {
         self.reports.values().filter_map(|it| if let Report::Volume(volume) = &it.report { Some(volume) } else { None })
+    }
+
+    pub fn has_data_named(&self, name: &VolumeName) -> bool {
+        let is_on = |disk: &DiskReport| matches!(&disk.state, DiskState::Claimed { usage: DiskUse::Volume { name: its, .. }, .. } if its == name);
+        self.volumes().any(|volume| volume.name == *name && volume.copy.is_some()) || self.disks().any(is_on)
     }
 
     fn get(&self, key: ReportKey) -> Option<&Report> {

@@ -77,8 +77,8 @@ impl Fleet {
     }
 
     /// Every node's last reports, however old.
-    pub fn mirrors(&self) -> impl Iterator<Item = &Mirror> {
-        self.agents.values().map(|agent| &agent.mirror)
+    pub fn mirrors(&self) -> impl Iterator<Item = (&NodeName, &Mirror)> {
+        self.agents.iter().map(|(node, agent)| (node, &agent.mirror))
     }
 }
 

@@ -70,6 +70,9 @@ impl Controller {
         if self.await_write(&key) || !self.can_place() {
             return;
         }
+        if let Err(problem) = self.check_name_is_free(&request.name) {
+            return self.show_unplaced(object, &problem);
+        }
         let placement = self.place(&unit);
         let Some((choice, grant)) = placement.choice.as_ref().and_then(|it| Some((it, it.grants.first()?))) else {
             self.tasks.repeat_when_nodes_change();

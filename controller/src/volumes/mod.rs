@@ -21,7 +21,7 @@ use tracing::Span;
 
 use crate::Controller;
 use crate::claims::{Provisioning, is_doomed};
-use crate::cluster::{Key, Kind, Object};
+use crate::cluster::{Key, Kind, Object, Watched};
 use crate::fleet::Presence;
 
 /// What is kept in memory about an object.
@@ -122,6 +122,9 @@ impl Controller {
             self.deliver(placed);
             self.label_nodes(placed);
         }
+        if self.is_destroyed(placed) {
+            placed.persistent_volumes.iter().for_each(|it| self.wake(it.key()));
+        }
         if self.is_ready_to_go(volume, placed) {
             return self.remove_volume(&placed.object);
         }
@@ -146,7 +149,9 @@ impl Controller {
     ) -> Editable {
         let mut wanted = Editable::of(volume);
         let is_doomed = matches!(placed.persistent_volumes.as_slice(), [only] if is_doomed(only));
-        wanted.delete |= is_doomed || step == Provisioning::Abandoned;
+        let is_dropped = volume.metadata().deletion_timestamp.is_some() && placed.persistent_volumes.is_empty();
+        let is_abandoned = step == Provisioning::Abandoned || (is_dropped && step != Provisioning::Writing);
+        wanted.delete |= is_doomed || (is_abandoned && self.is_empty(placed));
         wanted.held |= volume.metadata().deletion_timestamp.is_none();
         wanted.was_used |= placed.report.as_ref().is_some_and(|report| report.content != Content::Unused);
         wanted.follow(&placed.node, placed.order.home);
@@ -164,10 +169,10 @@ impl Controller {
         if let Some(request) = request {
             (config.host_mount, config.claim) = (request.host_mount.clone(), request.claim.clone());
         }
-        if volume.metadata().deletion_timestamp.is_some() && placed.persistent_volumes.is_empty() {
+        if is_dropped {
             config.host_mount = None;
         }
-        if let Some(copy) = placed.new_copy().filter(|_| step == Provisioning::Done && !config.delete) {
+        if let Some(copy) = placed.new_copy().filter(|_| step == Provisioning::Done && !config.delete && !is_dropped) {
             (config.ready_to_initialize, config.initialized) = (true, true);
             config.replicas.iter_mut().for_each(|replica| replica.copy_id = copy.to_string());
         }

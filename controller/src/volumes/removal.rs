@@ -1,7 +1,7 @@
 //! When a volume's object may go. Its going never destroys anything.
 
 use keelstone_api::AnyVolume;
-use keelstone_model::CopyState;
+use keelstone_model::{Content, CopyState, VolumeReport};
 
 use super::{Editable, Placed};
 use crate::Controller;
@@ -23,12 +23,18 @@ impl Controller {
         is_ordered && (is_confirmed || self.has_departed(&placed.node)) && self.has_vacated(&placed.config)
     }
 
+    /// It was never initialized, and its agent agrees that it was never used: after a restore of etcd it may have been.
+    pub(super) fn is_empty(&self, placed: &Placed) -> bool {
+        let is_unused = |report: &VolumeReport| report.content == Content::Unused && report.state != CopyState::Missing;
+        !placed.config.initialized && (placed.answer().is_some_and(is_unused) || self.has_departed(&placed.node))
+    }
+
     pub(super) fn is_ready_to_go(&self, volume: AnyVolume, placed: &Placed) -> bool {
-        // A host mount is taken down first if the agent can be asked; nothing could do it afterwards.
-        let is_unmounted = placed.presence == Presence::Offline
+        // If the agent can be asked, it first takes down a host mount or drops an empty copy: nothing could later.
+        let is_tidied = placed.presence == Presence::Offline
             || placed.is_diverged()
-            || (placed.config.host_mount.is_none() && placed.answer().is_some());
-        let is_let_go = volume.metadata().deletion_timestamp.is_some() && !volume.delete() && is_unmounted;
+            || (placed.config.host_mount.is_none() && placed.answer().is_some() && !self.is_empty(placed));
+        let is_let_go = volume.metadata().deletion_timestamp.is_some() && !volume.delete() && is_tidied;
         placed.persistent_volumes.is_empty() && (is_let_go || self.is_destroyed(placed))
     }
 

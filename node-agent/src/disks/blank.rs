@@ -27,14 +27,20 @@ impl Finding {
                 Tenancy::Preparing => Self::Blank,
                 _ => Self::Ours(label),
             },
+            (Some(DiskLabel { state: Tenancy::Volume(volume), .. }), found) => {
+                let found = found.map_or("no partition table".into(), |signature| signature.to_string());
+                Self::unusable(
+                    "TableDamaged",
+                    format!("it is labelled as holding volume {}, but it has {found}", volume.name),
+                )
+            }
             (_, Some(signature)) => Self::Unusable {
-                problem: Problem::new("HasData", format!("it has {signature}; to use it, clear it with `wipefs -a`")),
+                problem: Problem::new("HasData", format!("it has {signature}")),
                 partitioned: matches!(signature, Signature::Table { .. }),
             },
-            (Some(DiskLabel { state: Tenancy::Volume(_) | Tenancy::Wiping { .. }, .. }), None) => Self::unusable(
-                "TableMissing",
-                "it holds a Keelstone volume's data but has lost its partition table; to use it, zero it",
-            ),
+            (Some(DiskLabel { state: Tenancy::Wiping { .. }, .. }), None) => {
+                Self::unusable("TableDamaged", "it lost its partition table before it was fully wiped; zero it")
+            }
             (_, None) => user.map_or(Self::Blank, |user| Self::unusable("InUse", format!("it is in use by {user}"))),
         }
     }
@@ -119,6 +125,6 @@ pub(super) mod tests {
         assert_eq!(reason(Some(label(1, Tenancy::Free)), None, None), "Blank");
         assert_eq!(reason(Some(label(1, Tenancy::Preparing)), filesystem, None), "HasData");
         assert_eq!(reason(Some(label(1, Tenancy::Preparing)), table(1), None), "Blank");
-        assert_eq!(reason(Some(label(1, wiping)), None, None), "TableMissing");
+        assert_eq!(reason(Some(label(1, wiping)), None, None), "TableDamaged");
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use keelstone_model::{DiskReport, DiskState, DiskUse, Hardware, NodeName, short_hash};
+use keelstone_model::{DiskReport, DiskState, DiskUse, Hardware, NodeName, plain_wwn, short_hash};
 
 use super::Finding;
 use crate::host::DiskDevice;
@@ -24,20 +24,14 @@ pub struct NamedDisk {
     pub finding: Finding,
 }
 
-/// A WWN without the prefixes and letter case that vary between kernels and udev releases.
-fn plain_wwn(hardware: &Hardware) -> String {
-    let wwn = hardware.wwn.to_ascii_lowercase();
-    ["0x", "naa.", "eui."].iter().find_map(|prefix| wwn.strip_prefix(prefix)).unwrap_or(&wwn).to_owned()
-}
-
 /// The most stable thing that the disk says about itself, and its size.
 fn key(hardware: &Hardware) -> String {
-    let texts = [hardware.serial.clone(), plain_wwn(hardware), hardware.location.clone()];
+    let texts = [hardware.serial.clone(), plain_wwn(&hardware.wwn), hardware.location.clone()];
     format!("{}/{}", texts.into_iter().find(|text| !text.is_empty()).unwrap_or_default(), hardware.size.0)
 }
 
 pub(super) fn is_same_identity(a: &Hardware, b: &Hardware) -> bool {
-    (key(a), plain_wwn(a), &a.location) == (key(b), plain_wwn(b), &b.location)
+    (key(a), plain_wwn(&a.wwn), &a.location) == (key(b), plain_wwn(&b.wwn), &b.location)
 }
 
 /// Two devices are one disk only if serial and WWN both say so: either alone may be a placeholder.
@@ -47,7 +41,8 @@ fn are_paths_to_one_disk(a: &Inspected, b: &Inspected) -> bool {
         (a, b) => a == b,
     };
     let (a, b) = (&a.listed.hardware, &b.listed.hardware);
-    let same_make = !a.serial.is_empty() && !a.wwn.is_empty() && (key(a), plain_wwn(a)) == (key(b), plain_wwn(b));
+    let same_make =
+        !a.serial.is_empty() && !a.wwn.is_empty() && (key(a), plain_wwn(&a.wwn)) == (key(b), plain_wwn(&b.wwn));
     same_content && (same_make || (!a.location.is_empty() && is_same_identity(a, b)))
 }
 
@@ -77,7 +72,8 @@ pub fn name_disks(
         };
         let hardware = &disk.listed.hardware;
         let has_twin = disks.iter().filter(|other| key(&other.listed.hardware) == key(hardware)).count() > 1;
-        let detail = if has_twin { format!("{}/{}", plain_wwn(hardware), hardware.location) } else { String::new() };
+        let detail =
+            if has_twin { format!("{}/{}", plain_wwn(&hardware.wwn), hardware.location) } else { String::new() };
         let by_hardware = (0_u32..).map(|attempt| {
             format!("localdisk-{}", short_hash(&[node.as_str(), &key(hardware), &detail, &attempt.to_string()]))
         });

@@ -99,7 +99,11 @@ pub(super) fn holder(device: &Device) -> HostResult<Option<String>> {
     match rustix::fs::open(&device.path, OFlags::RDONLY | OFlags::EXCL | OFlags::CLOEXEC, rustix::fs::Mode::empty()) {
         Ok(_) => Ok(None),
         Err(rustix::io::Errno::BUSY) => {
-            let named = stacked_on(device).or_else(|| process_with(&device.path));
+            // A partition is also busy when its whole disk is held, as multipathd does.
+            let disk =
+                sysfs(device).join("..").canonicalize().ok().and_then(|it| from_sysfs(&it, LoopState::Live).ok());
+            let mut devices = [device].into_iter().chain(disk.as_ref().map(|disk| &disk.device));
+            let named = devices.find_map(|device| stacked_on(device).or_else(|| process_with(&device.path)));
             Ok(Some(named.unwrap_or_else(|| "a mount or process outside the agent's view".into())))
         }
         Err(error) => Err(error).with_context(|| format!("cannot open {device}")),

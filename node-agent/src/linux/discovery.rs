@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
 
 use anyhow::Context;
 use glob::Pattern;
@@ -59,7 +61,7 @@ impl Discovery {
 
 fn text(value: Option<&OsStr>) -> Option<String> {
     let text = value?.to_string_lossy();
-    let text = text.trim();
+    let text = text.trim_matches(|it: char| it.is_whitespace() || it == '\0');
     (!text.is_empty()).then(|| text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST_TEXT))..].to_owned())
 }
 
@@ -100,7 +102,8 @@ fn describe(number: u64, mut links: Vec<String>) -> Option<DiskDevice> {
     let hardware = Hardware {
         size,
         class,
-        serial: first(&["serial", "device/serial"], &["ID_SERIAL_SHORT"]),
+        serial: scsi_serial(found.syspath())
+            .unwrap_or_else(|| first(&["serial", "device/serial"], &["ID_SERIAL_SHORT"])),
         wwn: first(&["wwid", "device/wwid"], &["ID_WWN_WITH_EXTENSION", "ID_WWN"]),
         location: property("ID_PATH").or(backing).or_else(port).unwrap_or_default(),
         vendor: first(&["device/vendor"], &["ID_VENDOR"]),
@@ -108,6 +111,11 @@ fn describe(number: u64, mut links: Vec<String>) -> Option<DiskDevice> {
         protocol: first(&["device/transport"], &["ID_BUS"]),
     };
     Some(DiskDevice { device: Device { path, major: major(number), minor: minor(number) }, links, hardware })
+}
+
+/// SATA and SAS disks give their serial only as a page of the SCSI standard, after a header of four bytes.
+fn scsi_serial(sysfs: &Path) -> Option<String> {
+    text(std::fs::read(sysfs.join("device/vpd_pg80")).ok()?.get(4..).map(OsStr::from_bytes))
 }
 
 /// Whether a loop's file is a pool's image, or the device of a block volume that kubelet holds open.

@@ -14,7 +14,7 @@ use super::command::run;
 use super::devices::{self, attribute, drop_cache};
 use super::discovery::Discovery;
 use super::disk_label;
-use crate::host::{Attached, Device, DiskContents, DiskDevice, HostResult, LoopState, OpenDisk, OpenMode};
+use crate::host::{Attached, Device, DiskContents, DiskDevice, HostResult, LoopState, OpenDisk, OpenMode, Signature};
 use crate::labels::DiskLabel;
 
 /// A type of our own, which nothing mounts or assembles by itself.
@@ -37,6 +37,16 @@ impl<'a> Disk<'a> {
         Ok(Self { discovery, device: device.clone(), file })
     }
 
+    /// The GUID of an intact partition table at the disk's start. Formatting the whole disk breaks that.
+    fn table_id(&self) -> Option<Uuid> {
+        const FIRST_ENTRY_TYPE: u64 = 450;
+        const PROTECTIVE: u8 = 0xee;
+        let mut kind = [0];
+        self.file.read_exact_at(&mut kind, FIRST_ENTRY_TYPE).ok()?;
+        let header = GPT::read_from(&mut &self.file, ioctl_blksszget(&self.file).ok()?.into()).ok()?.header;
+        (kind == [PROTECTIVE] && header.is_primary()).then(|| Uuid::from_bytes_le(header.disk_guid))
+    }
+
     /// The sysfs folders of the partitions that the kernel knows.
     fn partitions(&self) -> HostResult<Vec<PathBuf>> {
         let entries = fs::read_dir(devices::sysfs(&self.device))?.flatten().map(|entry| entry.path());
@@ -55,9 +65,13 @@ impl OpenDisk for Disk<'_> {
     }
 
     fn contents(&self) -> HostResult<DiskContents> {
-        let signature = devices::probe(&self.device, &self.file)?;
+        let (label, mut signature) = (self.label()?, devices::probe(&self.device, &self.file)?);
+        // Some signatures lie so far from a disk's ends that a block volume's own bytes can look like one.
+        if let Some(label) = label.as_ref().filter(|label| signature.is_some() && self.table_id() == Some(label.id)) {
+            signature = Some(Signature::Table { kind: "gpt".into(), id: Some(label.id) });
+        }
         let partition = self.partitions()?.pop().and_then(|folder| Some(folder.file_name()?.display().to_string()));
-        Ok(DiskContents { signature, label: self.label()?, user: devices::stacked_on(&self.device).or(partition) })
+        Ok(DiskContents { signature, label, user: devices::stacked_on(&self.device).or(partition) })
     }
 
     fn label(&self) -> HostResult<Option<DiskLabel>> {

@@ -30,6 +30,7 @@ pub struct Linux {
     pool: Option<pool::FilePool>,
     discovery: discovery::Discovery,
     loops: loops::Loops,
+    bound: mounts::BoundPartitions,
 }
 
 impl Linux {
@@ -42,6 +43,7 @@ impl Linux {
             pool: options.file_pool.clone().map(|pool| pool::FilePool::new(pool, &options.state_dir)),
             discovery: discovery::Discovery::new(options.devices.clone()),
             loops: loops::Loops::default(),
+            bound: mounts::BoundPartitions::default(),
         })
     }
 
@@ -142,10 +144,12 @@ impl Host for Linux {
     }
 
     fn bind(&self, source: &Path, target: &Path, read_only: bool) -> HostResult<()> {
-        mounts::bind(source, target, read_only)
+        mounts::bind(source, target, read_only)?;
+        self.bound.hold(source, target)
     }
 
     fn unmount(&self, path: &Path) -> HostResult<()> {
+        self.bound.release(path);
         mounts::unmount(path)
     }
 

@@ -1,13 +1,15 @@
 //! The mount table, and changes to it.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, ensure};
-use keelstone_model::{Bytes, FsKind, Usage};
+use keelstone_model::{Bytes, Filesystem, FsKind, Usage};
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags, makedev, statvfs};
 use rustix::mount::UnmountFlags;
 
@@ -62,8 +64,13 @@ pub(super) fn make_sealed_folder(path: &Path) -> HostResult<()> {
 
 pub(super) fn mount(device: &Device, path: &Path, kind: FsKind, options: &[String]) -> HostResult<()> {
     fs::create_dir_all(path).with_context(|| path.display().to_string())?;
+    // Without `--rw`, a mount that cannot be writable is quietly made read-only.
+    let mode = if (Filesystem { kind: None, options: options.to_vec() }).read_only() { "--read-only" } else { "--rw" };
     let options = ["defaults".to_owned()].iter().chain(options).cloned().collect::<Vec<_>>().join(",");
-    run("mount", &[&"--no-mtab", &"-t", &kind.name(), &"-o", &options, &"--source", &device.path, &"--target", &path])
+    run(
+        "mount",
+        &[&"--no-mtab", &mode, &"-t", &kind.name(), &"-o", &options, &"--source", &device.path, &"--target", &path],
+    )
 }
 
 pub(super) fn bind(source: &Path, target: &Path, read_only: bool) -> HostResult<()> {
@@ -78,6 +85,27 @@ pub(super) fn bind(source: &Path, target: &Path, read_only: bool) -> HostResult<
         run("mount", &[&"--no-mtab", &"-o", &"bind,ro", &"--source", &source, &"--target", &target])
     } else {
         rustix::mount::mount_bind(source, target).with_context(|| target.display().to_string())
+    }
+}
+
+/// Keeps bound partitions open. Until kubelet opens one, udev could drop it and give its number to another.
+#[derive(Default)]
+pub(super) struct BoundPartitions(Mutex<HashMap<PathBuf, File>>);
+
+impl BoundPartitions {
+    pub(super) fn hold(&self, source: &Path, target: &Path) -> HostResult<()> {
+        let sysfs = Path::new("/sys/class/block").join(source.file_name().unwrap_or_default());
+        if !source.is_dir() && sysfs.join("partition").exists() {
+            let open = File::open(source)?;
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(target.to_owned(), open);
+        }
+        Ok(())
+    }
+
+    pub(super) fn release(&self, target: &Path) {
+        let open = self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(target);
+        // Closing can block on the device, so it is done outside the lock.
+        drop(open);
     }
 }
 

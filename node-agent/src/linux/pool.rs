@@ -5,10 +5,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use keelstone_model::{Bytes, Uuid};
 use rustix::fs::{FallocateFlags, RenameFlags, fallocate, renameat_with, statvfs};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::files::{self, Undecodable, if_found};
 use crate::host::{HostResult, Image, PoolFacts};
@@ -22,9 +22,16 @@ const RESERVE_PERCENT: u64 = 15;
 const SIZE_STEP: Bytes = Bytes::mib(64);
 
 /// Kept both in the pool and beside the ledger. Together they tell an unmounted pool from an empty one.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize, PartialEq)]
 struct Marker {
-    path: PathBuf,
+    id: Uuid,
+}
+
+impl Marker {
+    fn read(path: &Path) -> HostResult<Option<Self>> {
+        let read = || anyhow::Ok(if_found(fs::read(path))?.map(|bytes| files::decode(&bytes)).transpose()?);
+        read().with_context(|| format!("cannot use {}", path.display()))
+    }
 }
 
 pub(super) struct FilePool {
@@ -62,19 +69,22 @@ impl FilePool {
         format!("{path} does not hold the file pool; mount its filesystem, or if it is gone for good remove {reminder}")
     }
 
+    fn is_here(&self) -> HostResult<bool> {
+        let marker = Marker::read(&self.marker)?;
+        Ok(marker.is_some() && marker == Marker::read(&self.reminder)?)
+    }
+
+    /// With no pool remembered, whichever is at the path becomes the node's, or a new one is made.
     fn establish(&self) -> HostResult<()> {
-        let marker = Marker { path: self.option.path.clone() };
-        let remembered = self.reminder.try_exists()?;
-        if !self.marker.try_exists()? {
-            if remembered {
-                bail!(self.away());
+        if !self.reminder.try_exists()? {
+            let marker = Marker::read(&self.marker)?.unwrap_or(Marker { id: Uuid::new_v4() });
+            if !self.marker.try_exists()? {
+                files::make_private_folder(&self.option.path)?;
+                files::replace(&self.marker, &marker)?;
             }
-            files::make_private_folder(&self.option.path)?;
-            files::replace(&self.marker, &marker)?;
-        }
-        if !remembered {
             files::replace(&self.reminder, &marker)?;
         }
+        ensure!(self.is_here()?, self.away());
         Ok(())
     }
 
@@ -105,7 +115,7 @@ impl FilePool {
         let Some(bytes) = if_found(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))? else {
             return Ok(if self.folder(volume).try_exists()? {
                 Image::Damaged(format!("{} is missing", path.display()))
-            } else if self.marker.try_exists()? {
+            } else if self.is_here()? {
                 Image::Absent
             } else {
                 Image::PoolAway(self.away())
@@ -211,6 +221,11 @@ mod tests {
         fs::create_dir(&pool.option.path).unwrap();
         assert!(matches!(pool.find(label().id).unwrap(), Image::PoolAway(_)));
         assert!(pool.survey().is_err());
+        fs::write(&pool.marker, include_bytes!("../../fixtures/format-1/keelstone-pool.json")).unwrap();
+        assert!(matches!(pool.find(label().id).unwrap(), Image::PoolAway(_)), "another pool passed for it");
+        fs::remove_file(&pool.reminder).unwrap();
+        pool.survey().unwrap();
+        assert_eq!(pool.find(label().id).unwrap(), Image::Absent);
     }
 
     #[test]

@@ -132,7 +132,7 @@ pub fn plan(wanted: &Wanted, observed: &Observed) -> Next {
     match (&observed.copy, state) {
         (Copy::Away(why), _) => Next::Wait(why.clone()),
         (_, CopyState::Deleted) => Next::Done,
-        _ if order.delete => destroy(order, observed),
+        _ if order.delete => destroy(wanted, observed),
         (Copy::Present(label), CopyState::Ready) if label.claim != order.claim => {
             Next::Step(Step::Relabel(VolumeLabel { claim: order.claim.clone(), ..label.clone() }))
         }
@@ -153,12 +153,13 @@ fn release(order: &VolumeOrder, observed: &Observed) -> Option<Step> {
     if attached.read_only { Some(Step::SetReadOnly(false)) } else { observed.has_loop(order).then_some(Step::Detach) }
 }
 
-fn destroy(order: &VolumeOrder, observed: &Observed) -> Next {
+fn destroy(wanted: &Wanted, observed: &Observed) -> Next {
     let in_use = |what: String| Next::Wait(Problem::new("InUse", format!("it is deleted once it is no longer {what}")));
-    match (observed.ours().last(), &observed.holder) {
-        (Some(mount), _) => in_use(format!("mounted at {}", mount.path.display())),
+    // A mount that we made counts even if it can no longer be told to be of this device.
+    match (observed.ours().last().map(|mount| &mount.path).or(wanted.intents.keys().next()), &observed.holder) {
+        (Some(path), _) => in_use(format!("mounted at {}", path.display())),
         (None, Some(holder)) => in_use(format!("held by {holder}")),
-        (None, None) if observed.has_loop(order) => in_use("open".into()),
+        (None, None) if observed.has_loop(wanted.order) => in_use("open".into()),
         (None, None) => Next::Step(Step::Destroy),
     }
 }

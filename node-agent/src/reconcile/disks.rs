@@ -120,12 +120,12 @@ impl Agent {
 
     fn tend_device(&mut self, device: &Device, now: Instant) {
         let lane = Lane::Disk(device.clone());
-        let named = self.disks.named.iter().find(|disk| disk.listed.device == *device);
-        let wiping = match named.and_then(NamedDisk::label) {
-            Some(DiskLabel { id, state: Tenancy::Wiping { .. }, .. }) => Some(*id),
+        let is_chosen = self.disks.named.iter().any(|disk| disk.listed.device == *device && disk.label().is_some());
+        let Some(watched) = self.disks.watched(device) else { return };
+        let wiping = match watched.inspected.as_ref().map(|inspected| &inspected.finding) {
+            Some(Finding::Ours(DiskLabel { id, state: Tenancy::Wiping { .. }, .. })) if is_chosen => Some(*id),
             _ => None,
         };
-        let Some(watched) = self.disks.watched(device) else { return };
         if let Some(&since) = self.running.get(&lane) {
             if watched.inspected.is_none() && now > since + PATIENCE {
                 let finding = Finding::unusable("Unreadable", "it does not answer");

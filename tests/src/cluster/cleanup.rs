@@ -10,7 +10,7 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{Cluster, Made, Object, PURPOSE_LABEL};
-use crate::{PATIENCE, eventually, node::Disk};
+use crate::{PATIENCE, eventually, node::Disk, wait::drained};
 
 fn unless_gone<T>(result: kube::Result<T>) -> Result<()> {
     match result {
@@ -61,17 +61,16 @@ impl Cluster {
         let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), namespace);
         pods.delete_collection(&now, &all).await?;
         claims.delete_collection(&now, &all).await?;
-        eventually(&format!("the pods and claims of {namespace} to go"), 2 * PATIENCE, async || {
+        drained(&format!("the pods and claims of {namespace} to go"), async || {
             let mut left: Vec<_> = pods.list_metadata(&all).await?.iter().map(ResourceExt::name_any).collect();
             left.extend(claims.list_metadata(&all).await?.iter().map(ResourceExt::name_any));
-            ensure!(left.is_empty(), "these are left: {left:?}");
-            Ok(())
+            Ok(left)
         })
         .await?;
 
         // Only volumes that nothing else will delete get the order from here, so a leak still fails the test.
         let mut kept: Vec<String> = by_hand.iter().map(ToString::to_string).collect();
-        eventually(&format!("the PVs and volumes of {namespace} to go"), 2 * PATIENCE, async || {
+        drained(&format!("the PVs and volumes of {namespace} to go"), async || {
             let mut left = Vec::new();
             for pv in self.list_json::<PersistentVolume>().await? {
                 if pv["spec"]["claimRef"]["namespace"] != namespace && !by_hand.contains(&name(&pv)) {
@@ -87,8 +86,7 @@ impl Cluster {
             }
             left.extend(self.remaining::<LocalVolume>(namespace, &kept).await?);
             left.extend(self.remaining::<LocalDiskVolume>(namespace, &kept).await?);
-            ensure!(left.is_empty(), "these are left: {left:?}");
-            Ok(())
+            Ok(left)
         })
         .await
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 #[derive(Default)]
 pub(super) struct Api {
     objects: BTreeMap<Key, Value>,
-    version: u64,
+    pub version: u64,
     changes: Vec<(Key, Option<Value>)>,
     pub controller_writes: u64,
 }

@@ -27,9 +27,7 @@ impl World {
 
     pub(super) fn check_safety(&mut self) -> Result<()> {
         for node in 0..self.nodes.len() {
-            let ((bytes, disks), name) = (self.promised(node), &self.nodes[node].name);
-            ensure!(bytes <= POOL, "{name} is promised {bytes}");
-            ensure!(disks.iter().collect::<BTreeSet<_>>().len() == disks.len(), "a disk of {name} is promised twice");
+            let name = &self.nodes[node].name;
             let (violations, destroyed) =
                 self.nodes[node].host.with(|it| (it.violations.clone(), std::mem::take(&mut it.destroyed)));
             ensure!(violations.is_empty(), "on {name}: {violations:?}");
@@ -41,6 +39,14 @@ impl World {
                 );
                 self.count("data destroyed");
             }
+        }
+        if std::mem::replace(&mut self.checked, self.api.version) == self.api.version {
+            return Ok(());
+        }
+        for node in 0..self.nodes.len() {
+            let ((bytes, disks), name) = (self.promised(node), &self.nodes[node].name);
+            ensure!(bytes <= POOL, "{name} is promised {bytes}");
+            ensure!(disks.iter().collect::<BTreeSet<_>>().len() == disks.len(), "a disk of {name} is promised twice");
         }
         if self.api.volumes().any(|(_, volume)| volume["spec"]["config"]["vacated"].is_object()) {
             self.count("relocation");

@@ -10,16 +10,14 @@ const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 impl World {
     pub(super) fn play_kubernetes(&mut self) {
-        let volumes: Vec<(Key, Value)> = self
-            .api
-            .all(Kind::PersistentVolume)
-            .map(|(key, it)| (key.clone(), it["spec"]["claimRef"].clone()))
-            .collect();
-        for (key, reference) in volumes {
-            let claim = Key::new(Kind::Claim, "sim", reference["name"].as_str().unwrap_or_default());
+        let outdated = |(key, volume): (&Key, &Value)| {
+            let claim = Key::new(Kind::Claim, "sim", volume["spec"]["claimRef"]["name"].as_str()?);
+            let phase = if self.api.get(&claim).is_some() { "Bound" } else { "Released" };
+            (volume["status"]["phase"] != phase).then(|| (key.clone(), claim, phase))
+        };
+        for (key, claim, phase) in self.api.all(Kind::PersistentVolume).filter_map(outdated).collect::<Vec<_>>() {
             if !self.unlucky(0.5) {
                 self.api.patch(&claim, &json!({"spec": {"volumeName": key.name}}));
-                let phase = if self.api.get(&claim).is_some() { "Bound" } else { "Released" };
                 self.api.patch(&key, &json!({"status": {"phase": phase}}));
             }
         }

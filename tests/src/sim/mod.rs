@@ -57,6 +57,8 @@ pub struct World {
     nodes: Vec<Node>,
     apps: Vec<App>,
     tally: Tally,
+    /// The API version that was last checked.
+    checked: u64,
 }
 
 /// Lives through chaos, converges, goes quiet, deletes everything and is left with nothing.
@@ -80,8 +82,19 @@ impl World {
         let nodes = (1..=3).map(|number| Node::new(&format!("n{number}"), rng.u64(..))).collect::<Result<_>>()?;
         let (api, packets, apps, tally) = Default::default();
         let now = Instant::now();
-        let mut world =
-            Self { rng, now, is_chaotic: true, api, controller: None, is_bus_up: true, packets, nodes, apps, tally };
+        let mut world = Self {
+            rng,
+            now,
+            is_chaotic: true,
+            api,
+            controller: None,
+            is_bus_up: true,
+            packets,
+            nodes,
+            apps,
+            tally,
+            checked: 0,
+        };
         world.install();
         Ok(world)
     }

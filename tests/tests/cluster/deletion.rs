@@ -209,5 +209,6 @@ async fn scale_2_a_thousand_claims_deleted_while_provisioning_leave_nothing() ->
     c.clear_claims().await?;
     assert_nothing_is_left(&c).await?;
     assert_eq!(c.list::<PersistentVolume>().await?.len(), 0);
+    ensure!(!c.controller().log().await?.contains("WriteRefused"), "the controller took a write for refused");
     c.finish().await
 }
