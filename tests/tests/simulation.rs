@@ -1,4 +1,4 @@
-//! The seeded simulation. `SEEDS=100..2000` runs other seeds than the usual ones.
+//! The seeded simulation. The `simulate` program runs more seeds.
 
 use std::time::{Duration, Instant};
 
@@ -7,17 +7,12 @@ use keelstone_agent::labels::Tenancy;
 use keelstone_model::{DiskOrder, Down, Envelope, Order, Report, UpBody, Uuid, Version};
 use keelstone_tests::sim::host::OFFERED;
 use keelstone_tests::sim::node::Node;
-use keelstone_tests::sim::{Tally, run};
+use keelstone_tests::sim::run_all;
 
 #[test]
 fn it_converges_never_overcommits_and_never_destroys_or_recreates_data_without_an_order() -> Result<()> {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..40".into());
-    let (first, end) = seeds.split_once("..").context("write SEEDS like 0..1000")?;
-    let mut total = Tally::new();
-    for seed in first.parse()?..end.parse()? {
-        run(seed)?.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
-    }
-    println!("{total:#?}");
+    let (total, failures) = run_all(0..12);
+    failures.into_iter().try_for_each(Err)?;
     let reached = [
         "agent start",
         "controller crash",
@@ -35,9 +30,8 @@ fn it_converges_never_overcommits_and_never_destroys_or_recreates_data_without_a
 }
 
 #[test]
-fn a_seed_always_tells_the_same_story() -> Result<()> {
-    assert_eq!(run(7)?, run(7)?);
-    Ok(())
+fn a_seed_always_tells_the_same_story() {
+    assert_eq!(run_all(7..8).0, run_all(7..8).0);
 }
 
 #[test]

@@ -12,6 +12,7 @@ pub mod node;
 mod workload;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -61,8 +62,20 @@ pub struct World {
     checked: u64,
 }
 
+/// Adds up what happened, and collects the seeds that failed.
+pub fn run_all(seeds: Range<u64>) -> (Tally, Vec<anyhow::Error>) {
+    let (mut total, mut failures) = (Tally::new(), Vec::new());
+    for seed in seeds {
+        match run(seed) {
+            Ok(tally) => tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    (total, failures)
+}
+
 /// Lives through chaos, converges, goes quiet, deletes everything and is left with nothing.
-pub fn run(seed: u64) -> Result<Tally> {
+fn run(seed: u64) -> Result<Tally> {
     let mut world = World::new(seed)?;
     let mut story = || {
         world.run_for(CHAOS)?;

@@ -1,0 +1,20 @@
+//! Runs many seeds of the simulation. Build it with `--release`.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use keelstone_tests::sim::run_all;
+
+#[derive(Parser)]
+struct Options {
+    first_seed: u64,
+    count: u64,
+}
+
+fn main() -> ExitCode {
+    let Options { first_seed, count } = Options::parse();
+    let (tally, failures) = run_all(first_seed..first_seed.saturating_add(count));
+    failures.iter().for_each(|failure| println!("{failure:#}\n"));
+    println!("{} of {count} seeds failed; {tally:?}", failures.len());
+    if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
