@@ -184,10 +184,16 @@ impl Agent {
 
     pub(super) fn inspected(&mut self, device: &Device, inspected: Inspected, now: Instant) {
         let Some(watched) = self.disks.watched(device) else { return };
-        if matches!(&inspected.finding, Finding::Unusable { problem, .. } if problem.reason == "Unreadable") {
+        let is_unreadable =
+            matches!(&inspected.finding, Finding::Unusable { problem, .. } if problem.reason == "Unreadable");
+        if is_unreadable {
             watched.inspect_at = watched.inspect_at.min(now + RETRY);
         }
         watched.inspected = Some(inspected);
+        if is_unreadable {
+            // It may just have been pulled, and is then not to be reported at all.
+            self.disks.list_at = now;
+        }
         self.disks.changed.get_or_insert(now);
     }
 
@@ -228,7 +234,7 @@ impl Agent {
             watched.inspected.is_some() && since.is_none_or(|&since| now > since + PATIENCE)
         };
         let Some(changed) = self.disks.changed.filter(|_| self.disks.devices.is_some()) else { return };
-        if now < changed + PATIENCE && !self.disks.all().all(is_settled) {
+        if now < changed + PATIENCE && !(self.are_free(&[Lane::Listing]) && self.disks.all().all(is_settled)) {
             return;
         }
         self.disks.changed = None;
