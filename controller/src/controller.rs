@@ -203,7 +203,11 @@ impl Controller {
                 let claim = object.volume().and_then(claims::claim_key);
                 naming.chain(claim).collect::<Vec<_>>().into_iter().for_each(|key| self.wake(key));
             }
-            Object::Disk(disk) => self.wake_volume(disk.status.as_ref().map_or("", |status| &status.volume)),
+            Object::Disk(_) => {
+                let volumes = nodes.iter().flat_map(|node| self.cache.on(node)).map(Object::key);
+                let volumes: Vec<Key> = volumes.filter(|key| key.kind == Kind::DiskVolume).collect();
+                volumes.into_iter().for_each(|key| self.wake(key));
+            }
             Object::Capacity(_) | Object::DiskClaim(_) | Object::StorageNode(_) => {}
         }
     }

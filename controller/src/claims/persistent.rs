@@ -26,7 +26,7 @@ pub(crate) enum Provisioning {
     Writing,
     /// The PersistentVolume exists, so the volume may be initialized.
     Done,
-    /// Its claim or its node is gone.
+    /// Its claim, its node or its disk is gone.
     Abandoned,
 }
 
@@ -64,7 +64,7 @@ impl Controller {
                 && claim.metadata.deletion_timestamp.is_none()
                 && bound_to(claim).is_none_or(|name| name == volume.name())
         };
-        let Some(claim) = claim.filter(|claim| is_wanted(claim) && !self.has_departed(&placed.node)) else {
+        let Some(claim) = claim.filter(|claim| is_wanted(claim) && !self.is_beyond_reach(placed)) else {
             return Provisioning::Abandoned;
         };
         // A write to the volume that is still in flight may be its deletion.

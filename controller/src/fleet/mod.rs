@@ -96,9 +96,14 @@ impl Controller {
         let Trace(trace) = &envelope.trace;
         let _span = (!trace.is_empty()).then(|| adopt(info_span!("receive report", otel.kind = "consumer"), trace));
         let agent = self.fleet.agents.get_mut(node).ok_or(Dropped::UnknownNode)?;
+        let session = agent.mirror.session();
         let changed = agent.mirror.take(envelope.message);
         if changed.is_ok() {
             agent.heard = now;
+        }
+        // What a new session does not report wakes nothing by itself, and its node may never have seemed away.
+        if agent.mirror.session() != session {
+            self.wake_node(node);
         }
         self.resync(node);
         let changed = changed?;

@@ -9,24 +9,29 @@ use crate::cluster::{Key, Kind, Object};
 use crate::fleet::Presence;
 
 impl Controller {
-    /// The data is destroyed, or is beyond reach for good. If that turns up again it is reported as unknown.
+    /// Its node has left the cluster, or its disk is missing and has had its LocalDisk deleted.
+    pub(crate) fn is_beyond_reach(&self, placed: &Placed) -> bool {
+        let disk = &placed.config.local_disk_name;
+        let is_disk_gone = !disk.is_empty()
+            && placed.answer().is_some_and(|report| report.state == CopyState::Missing)
+            && self.cache.object(&Key::global(Kind::Disk, disk)).is_none();
+        is_disk_gone || self.has_departed(&placed.node)
+    }
+
+    /// The data is destroyed, or is beyond reach. If that turns up again it is reported as unknown.
     pub(crate) fn is_destroyed(&self, placed: &Placed) -> bool {
-        let is_ordered = placed.object.volume().is_some_and(AnyVolume::delete);
-        let is_disk_forgotten = || {
-            let disk = &placed.config.local_disk_name;
-            !disk.is_empty() && self.cache.object(&Key::global(Kind::Disk, disk)).is_none()
-        };
-        let is_confirmed = placed.order.delete
-            && placed.answer().is_some_and(|report| {
-                report.state == CopyState::Deleted || (report.state == CopyState::Missing && is_disk_forgotten())
-            });
-        is_ordered && (is_confirmed || self.has_departed(&placed.node)) && self.has_vacated(&placed.config)
+        let is_confirmed = placed.answer().is_some_and(|report| report.state == CopyState::Deleted);
+        placed.object.volume().is_some_and(AnyVolume::delete)
+            && (is_confirmed || self.is_beyond_reach(placed))
+            // An agent that is there must have the order, or it would go on waiting for the disk.
+            && (placed.order.delete || placed.presence != Presence::Live)
+            && self.has_vacated(&placed.config)
     }
 
     /// It was never initialized, and its agent agrees that it was never used: after a restore of etcd it may have been.
     pub(super) fn is_empty(&self, placed: &Placed) -> bool {
         let is_unused = |report: &VolumeReport| report.content == Content::Unused && report.state != CopyState::Missing;
-        !placed.config.initialized && (placed.answer().is_some_and(is_unused) || self.has_departed(&placed.node))
+        !placed.config.initialized && (placed.answer().is_some_and(is_unused) || self.is_beyond_reach(placed))
     }
 
     pub(super) fn is_ready_to_go(&self, volume: AnyVolume, placed: &Placed) -> bool {
