@@ -92,9 +92,9 @@ impl Agent {
 
     /// The controller does the accounting. This is the last guard, for when it acts on old news.
     pub(super) fn objection_to_creating(&self, order: &VolumeOrder) -> Option<Problem> {
-        let strays = self.pool.strays.values().map(|stray| (&stray.name, stray.home, stray.size));
+        let strays = self.pool.strays.values().map(|stray| (Some(&stray.name), stray.home, stray.size));
         let others: Vec<_> = self.volumes.taking_room(order.id).chain(strays).collect();
-        if others.iter().any(|&(name, ..)| *name == order.name) {
+        if others.iter().any(|&(name, ..)| name == Some(&order.name)) {
             let why = "the node still holds the data of an earlier volume with this name; use another name";
             return Some(Problem::new("NameInUse", why));
         }

@@ -123,14 +123,14 @@ impl Volumes {
         slots.for_each(|slot| slot.wake(now));
     }
 
-    /// The other volumes that have data here, or may have.
-    pub(super) fn taking_room(&self, except: Uuid) -> impl Iterator<Item = (&VolumeName, Home, Bytes)> {
+    /// The other volumes that have data here, or may have. One that is being deleted has given up its name.
+    pub(super) fn taking_room(&self, except: Uuid) -> impl Iterator<Item = (Option<&VolumeName>, Home, Bytes)> {
         let has_data = |slot: &Slot| match &slot.report {
             Some(report) => slot.creating || report.copy.is_some() || report.state == CopyState::Missing,
             None => slot.creating || slot.stored,
         };
         let others = self.0.values().filter(move |slot| slot.order.id != except && has_data(slot));
-        others.map(|slot| (&slot.order.name, slot.order.home, slot.order.size))
+        others.map(|Slot { order, .. }| ((!order.delete).then_some(&order.name), order.home, order.size))
     }
 }
 
