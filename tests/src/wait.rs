@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use tokio::time::{Instant, sleep, timeout_at};
 
 /// How long the harness waits for something that should happen. Generous, because tests share a small machine.
@@ -27,18 +27,17 @@ pub async fn eventually<T>(what: &str, limit: Duration, mut check: impl AsyncFnM
 
 /// Waits until `list` gives nothing, for as long as it keeps giving less. Large lists are asked for less often.
 pub async fn drained(what: &str, mut list: impl AsyncFnMut() -> Result<Vec<String>>) -> Result<()> {
-    let (mut fewest, mut deadline) = (usize::MAX, Instant::now());
+    let (mut fewest, mut deadline) = (usize::MAX, Instant::now() + 2 * PATIENCE);
     loop {
         let start = Instant::now();
-        let left = list().await?;
-        if left.is_empty() {
-            return Ok(());
+        let left = list().await;
+        match left.as_ref().map(Vec::len) {
+            Ok(0) => return Ok(()),
+            Ok(count) if count < fewest => (fewest, deadline) = (count, start + 2 * PATIENCE),
+            _ if start >= deadline => bail!("waited for {what}, but these are left: {left:?}"),
+            _ => {}
         }
-        if left.len() < fewest {
-            (fewest, deadline) = (left.len(), start + 2 * PATIENCE);
-        }
-        ensure!(start < deadline, "waited for {what}, but these are left: {left:?}");
-        sleep(PAUSE.max(5 * start.elapsed())).await;
+        sleep((5 * start.elapsed()).clamp(PAUSE, 20 * PAUSE)).await;
     }
 }
 
@@ -56,7 +55,7 @@ pub async fn consistently(what: &str, period: Duration, mut check: impl AsyncFnM
 
 #[cfg(test)]
 mod tests {
-    use anyhow::bail;
+    use anyhow::ensure;
 
     use super::*;
 

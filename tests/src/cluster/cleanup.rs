@@ -1,6 +1,7 @@
 //! Removing what a test made.
 
 use anyhow::{Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod};
 use keelstone_api::{LocalDisk, LocalDiskVolume, LocalVolume};
 use kube::{
@@ -17,6 +18,15 @@ fn unless_gone<T>(result: kube::Result<T>) -> Result<()> {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         other => Ok(other.map(drop)?),
     }
+}
+
+/// Returns the names of those that were there. One request for them all could outlast the server's limit of a minute.
+async fn delete_all<K: Object>(api: &Api<K>) -> Result<Vec<String>> {
+    let objects = api.list_metadata(&ListParams::default()).await?;
+    let living = objects.iter().filter(|object| object.metadata.deletion_timestamp.is_none());
+    let delete = async |name: String| unless_gone(api.delete(&name, &DeleteParams::default()).await);
+    stream::iter(living.map(ResourceExt::name_any)).map(delete).buffer_unordered(16).try_collect::<()>().await?;
+    Ok(objects.iter().map(ResourceExt::name_any).collect())
 }
 
 fn name(object: &Value) -> &str {
@@ -56,15 +66,11 @@ impl Cluster {
 
     /// `by_hand` names PVs and volumes that belong to the test though no claim of its leads to them.
     async fn clear(&self, namespace: &str, by_hand: &[&str]) -> Result<()> {
-        let (all, now) = (ListParams::default(), DeleteParams::default());
+        let now = DeleteParams::default();
         let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
         let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), namespace);
-        pods.delete_collection(&now, &all).await?;
-        claims.delete_collection(&now, &all).await?;
         drained(&format!("the pods and claims of {namespace} to go"), async || {
-            let mut left: Vec<_> = pods.list_metadata(&all).await?.iter().map(ResourceExt::name_any).collect();
-            left.extend(claims.list_metadata(&all).await?.iter().map(ResourceExt::name_any));
-            Ok(left)
+            Ok([delete_all(&pods).await?, delete_all(&claims).await?].concat())
         })
         .await?;
 
