@@ -69,6 +69,10 @@ async fn deleting_the_object_keeps_the_data_and_restoring_it_brings_the_volume_b
         |it: &Value| it["status"]["unknownVolumes"].as_array().into_iter().flatten().any(|it| it["name"] == name);
     c.wait_json::<LocalStorageNode>("node-3", "to report the data as unknown", lists_it).await?;
 
+    c.create(resource("LocalVolume", &name, json!({"requiredCapacityBytes": 16 * MIB}))).await?;
+    assert!(reason::<LocalVolume>(&c, &name, "Ready", "NameInUse").await?["spec"]["config"].is_null());
+    c.remove::<LocalVolume>(&name).await?;
+
     // The agent has since had a later order, to unmount, so the old object is like one from a backup of etcd.
     c.create(resource("LocalVolume", &name, spec.clone())).await?;
     reason::<LocalVolume>(&c, &name, "Diverged", "Diverged").await?;

@@ -38,6 +38,8 @@ async fn del_1_a_whole_disk_is_wiped_by_discard_before_it_is_used_again() -> Res
     let c = Cluster::exclusive().await?;
     let (disk, class) = (offer(&c, &c.new_disk("node-1", "140M").await?, &[]).await?, whole_disk_class(&c).await?);
     let volume = use_as_block(&c, "first", &class, "node-1").await?;
+    // The partition starts where VMFS keeps its magic number, which must not make the disk look like someone else's.
+    c.in_pod("first").sh(r"printf '\x0d\xd0\x01\xc0' | dd of=/dev/raw conv=fsync", &[]).await?;
     give_back(&c, "first", &volume, &disk).await?;
     use_as_block(&c, "second", &class, "node-1").await?;
     c.finish().await

@@ -99,3 +99,24 @@ async fn a_reserved_disk_is_left_alone_and_a_standing_claim_takes_later_ones() -
     c.wait_json::<LocalDiskClaim>(&take, "to take the freed disk", |it| taken(it) == 2).await?;
     c.finish().await
 }
+
+#[tokio::test]
+async fn a_claim_that_fails_takes_no_later_disk_and_ends_with_its_object() -> Result<()> {
+    let c = Cluster::shared().await?;
+    let (tiny, later) = (c.new_disk("node-2", "9M").await?, c.new_disk("node-2", "11M").await?);
+    tiny.attach(&[]).await?;
+    let name = c.discovered(&tiny).await?;
+    let description = json!({"devicePaths": [format!("/run/disks/{}", c.unique("*"))]});
+    let spec = json!({"nodeName": "node-2", "owner": "local-disk-manager", "description": description});
+    let claim = c.create(resource("LocalDiskClaim", &c.unique("claim"), spec)).await?;
+    c.event::<LocalDisk>(&name, &["ClaimFailed", "too small"]).await?;
+    reason::<LocalDiskClaim>(&c, &claim, "Ready", "Claiming").await?;
+
+    later.attach(&[]).await?;
+    let is_passed_over = |it: &Value| it["status"]["disks"].to_string().contains("is not standing");
+    c.wait_json::<LocalDiskClaim>(&claim, "to pass the later disk over", is_passed_over).await?;
+    c.remove::<LocalDiskClaim>(&claim).await?;
+    let is_free = |it: &Value| it["spec"]["config"].is_null() && it["status"]["claimState"] == "Available";
+    c.wait_json::<LocalDisk>(&name, "to be free of the order", is_free).await?;
+    c.finish().await
+}
