@@ -1,0 +1,115 @@
+{{- $agent := .Values.agent -}}
+{{- $kubelet := clean $agent.kubeletRoot -}}
+{{- $state := clean $agent.stateDir -}}
+{{- $pool := clean $agent.filePool.path -}}
+{{- /* A mount inside a Bidirectional one would be passed back to the host, once more at each start. */ -}}
+{{- if or (hasPrefix (print $kubelet "/") (print $state "/")) (hasPrefix (print $state "/") (print $kubelet "/")) }}
+{{- fail "agent.stateDir and agent.kubeletRoot must not contain each other" }}
+{{- end }}
+{{- $mountPool := $agent.filePool.enabled -}}
+{{- range list $kubelet $state }}
+{{- if and $agent.filePool.enabled (hasPrefix (print $pool "/") (print . "/")) }}
+{{- fail (printf "agent.filePool.path must be a folder of its own, but it holds %s" .) }}
+{{- end }}
+{{- if hasPrefix (print . "/") $pool }}{{ $mountPool = false }}{{ end }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "keelstone.metadata" (list . "agent") | nindent 2 }}
+spec:
+  # A node must never have two agents.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson $agent.maxUnavailable }}}
+  selector:
+    matchLabels:
+      {{- include "keelstone.labels" "agent" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "keelstone.labels" "agent" | nindent 8 }}
+      {{- with $agent.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: keelstone-agent
+      automountServiceAccountToken: false
+      # udev's events reach only the host's network namespace.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      # To name the process that holds a busy device.
+      hostPID: true
+      {{- include "keelstone.podSettings" (list . $agent) | nindent 6 }}
+      containers:
+        - name: agent
+          {{- include "keelstone.image" . | nindent 10 }}
+          command: [keelstone-agent]
+          args:
+            - {{ print "--kubelet-root=" $kubelet | quote }}
+            - {{ print "--state-dir=" $state | quote }}
+            {{- if $agent.filePool.enabled }}
+            - {{ printf "--file-pool=%s,size=%s,class=%s" $pool $agent.filePool.size $agent.filePool.class | quote }}
+            {{- end }}
+            {{- range $agent.devices }}
+            - {{ print "--devices=" . | quote }}
+            {{- end }}
+            - --wipe-rate={{ $agent.wipeRate }}
+            - --storage-address=$(NODE_IP)
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: NODE_IP
+              valueFrom: {fieldRef: {fieldPath: status.hostIP}}
+            {{- include "keelstone.env" (list . $agent.metricsPort) | nindent 12 }}
+            {{- range $agent.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: {{ $agent.metricsPort }}}
+          {{- include "keelstone.probes" "keelstone-agent" | nindent 10 }}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+          # The default path would leave a file in the host's /dev.
+          terminationMessagePath: /run/termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources: {{ toJson $agent.resources }}
+          volumeMounts:
+            - {name: dev, mountPath: /dev}
+            - {name: udev, mountPath: /run/udev, readOnly: true}
+            - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
+            - {name: state, mountPath: {{ quote $state }}, mountPropagation: Bidirectional}
+            {{- if $mountPool }}
+            - {name: pool, mountPath: {{ quote $pool }}, mountPropagation: HostToContainer}
+            {{- end }}
+            - {name: ca, mountPath: /var/run/keelstone/ca, readOnly: true}
+            - {name: token, mountPath: /var/run/keelstone/token, readOnly: true}
+            {{- range $agent.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+      volumes:
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+        - name: udev
+          hostPath: {path: /run/udev, type: DirectoryOrCreate}
+        # With a wrong path the agent still starts, and says what is wrong.
+        - name: kubelet
+          hostPath: {path: {{ quote $kubelet }}, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: {{ quote $state }}, type: DirectoryOrCreate}
+        {{- if $mountPool }}
+        - name: pool
+          hostPath: {path: {{ quote $pool }}, type: DirectoryOrCreate}
+        {{- end }}
+        # Never a Secret: every kubelet could then read all of it.
+        - name: ca
+          configMap: {name: {{ .Values.nats.external.caConfigMap | default "keelstone-bus-ca" | quote }}}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: bus.keelstone.io, expirationSeconds: 3600}
+        {{- range $agent.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}

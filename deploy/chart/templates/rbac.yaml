@@ -1,0 +1,92 @@
+# The agent has no rights. Its account only gives it a token for the bus.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "keelstone.metadata" (list . "agent") | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "keelstone.metadata" (list . "controller") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: keelstone-controller
+  labels:
+    {{- include "keelstone.labels" "controller" | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes, persistentvolumeclaims]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [list, watch]
+  - apiGroups: [keelstone.io]
+    resources: [localvolumes, localdiskvolumes, localdisks, localstoragenodes]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [keelstone.io]
+    resources: [localdiskclaims]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [keelstone.io]
+    resources:
+      - localvolumes/status
+      - localdiskvolumes/status
+      - localdisks/status
+      - localdiskclaims/status
+      - localstoragenodes/status
+    verbs: [patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - localvolumes.keelstone.io
+      - localdiskvolumes.keelstone.io
+      - localdisks.keelstone.io
+      - localdiskclaims.keelstone.io
+      - localstoragenodes.keelstone.io
+    verbs: [get]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "keelstone.metadata" (list . "controller") | nindent 2 }}
+rules:
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, watch, create, patch, delete]
+  # Kubernetes cannot limit `create` to a name.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [keelstone-cluster, keelstone-nats]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [keelstone-bus-ca]
+    verbs: [get, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [keelstone-controller]
+    verbs: [get, update]
+{{- range list "ClusterRole" "Role" }}
+---
+{{ include "keelstone.binding" (list $ "controller" .) }}
+{{- end }}

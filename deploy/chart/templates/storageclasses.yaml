@@ -1,0 +1,30 @@
+{{- range $name, $class := .Values.storageClasses }}
+{{- if and $class (dig "enabled" true $class) }}
+{{- if and (eq (dig "parameters" "poolClass" "" $class) "File") (not (and $.Values.agent.filePool.enabled (eq $.Values.agent.filePool.class "File"))) }}
+{{- fail (printf "storageClasses.%s asks for poolClass File, which agent.filePool does not provide; change it, or set storageClasses.%s.enabled=false" $name $name) }}
+{{- end }}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: {{ quote $name }}
+  labels:
+    app.kubernetes.io/name: keelstone
+  {{- if $class.default }}
+  annotations:
+    storageclass.kubernetes.io/is-default-class: "true"
+  {{- end }}
+provisioner: csi.keelstone.io
+reclaimPolicy: {{ $class.reclaimPolicy | default "Delete" }}
+volumeBindingMode: {{ $class.volumeBindingMode | default "WaitForFirstConsumer" }}
+{{- with $class.mountOptions }}
+mountOptions: {{ toJson . }}
+{{- end }}
+{{- with $class.parameters }}
+parameters:
+  {{- range $key, $value := . }}
+  {{ $key }}: {{ quote $value }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,91 @@
+# values.schema.json describes every value.
+image:
+  repository: keelstone.local/keelstone
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+crds:
+  enabled: true
+
+storageClasses:
+  keelstone:
+    parameters:
+      poolClass: File
+
+log:
+  level: info
+  format: text
+otlpEndpoint: ""
+listenAddress: 0.0.0.0
+
+agent:
+  kubeletRoot: /var/lib/kubelet
+  stateDir: /var/lib/keelstone
+  filePool:
+    enabled: true
+    path: /var/lib/keelstone/pool
+    size: 100Gi
+    class: File
+  devices: []
+  wipeRate: 100Mi
+  metricsPort: 9808
+  maxUnavailable: 10%
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  priorityClassName: system-node-critical
+  podAnnotations: {}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+
+controller:
+  replicas: 2
+  usageWritesPerSecond: 20
+  extraEnv: []
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
+nats:
+  enabled: true
+  external:
+    urls: []
+    caConfigMap: ""
+  image:
+    repository: nats
+    tag: 2.14.5
+    pullPolicy: IfNotPresent
+  replicas: 2
+  networkPolicy: true
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+
+monitoring:
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  rules:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
