@@ -5,7 +5,7 @@ export BASE ONLY PART
 unexport PROFILE
 BUILT = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help up down demo test bench crds lint
+.PHONY: help up down demo test bench dist generate lint
 
 help: ## List these commands
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -26,10 +26,12 @@ bench: ## Run the benchmarks on a release build [ONLY=provision] [PART=single|bu
 	@deploy/dev/up release
 	@$(BUILT)/release/bench $${ONLY:+"$$ONLY"} $${PART:+--part "$$PART"}
 
-crds: ## Regenerate deploy/crds.yaml from the Rust types
-	@mkdir -p target
-	cargo run -q -p keelstone-api --example crds >target/crds.yaml
-	mv target/crds.yaml deploy/crds.yaml
+dist: PROFILE = release
+dist: ## Write the chart, the image and the programs to target/dist [BASE=image] [PROFILE=debug]
+	@deploy/dist $(PROFILE)
+
+generate: ## Regenerate the chart's CRDs and docs/reference
+	cargo run -q --example generate
 
 lint: ## Run rustfmt, shellcheck and clippy
 	@deploy/dev/lint

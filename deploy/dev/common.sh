@@ -5,6 +5,7 @@ ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 DEV=$ROOT/target/dev
 SCRIPTS=$ROOT/deploy/dev
 NODES=(node-1 node-2 node-3)
+CONTROLLERS=(controller controller-2)
 IMAGE=keelstone.local/cluster:dev
 PROJECT=label=com.docker.compose.project=keelstone
 KUBECONFIG=$DEV/kubeconfig
@@ -29,6 +30,26 @@ await() {
     ((SECONDS < deadline)) || die "timed out waiting for $what: $output"
     sleep 0.5
   done
+}
+
+image_exists() { docker image inspect "$1" &>/dev/null; }
+
+# build_image BASE TAG ARGUMENT...: `docker build`, silent unless it fails.
+build_image() {
+  local output
+  output=$(docker build --build-arg "BASE=$1" --tag "$2" "${@:3}" 2>&1) || die "$output"
+}
+
+# cargo_build PROFILE: builds every program into $CARGO_TARGET_DIR/PROFILE.
+cargo_build() {
+  local options
+  case $1 in
+  debug) options=(--examples) ;; # gives dependencies the features that tests do, so that they are built once
+  release) options=(--release) ;;
+  *) die "PROFILE is debug or release, not '$1'" ;;
+  esac
+  say "Building Keelstone ($1)"
+  cargo build --workspace --bins "${options[@]}"
 }
 
 need_docker() {

@@ -128,7 +128,8 @@ pub(super) fn make_filesystem(device: &Device, kind: FsKind, zeroed: bool) -> Ho
     let extended = if zeroed { "nodiscard,assume_storage_prezeroed=1" } else { "nodiscard" };
     match kind {
         FsKind::Ext4 => run("mkfs.ext4", &[&"-q", &"-F", &"-m0", &"-E", &extended, &device.path]),
-        FsKind::Xfs => run("mkfs.xfs", &[&"-q", &"-f", &"-K", &"-ssize=4096", &device.path]),
+        // The image's mkfs.xfs may be newer than the node's kernel, and before 5.19 that cannot mount `nrext64`.
+        FsKind::Xfs => run("mkfs.xfs", &[&"-q", &"-f", &"-K", &"-ssize=4096", &"-inrext64=0", &device.path]),
     }
 }
 
