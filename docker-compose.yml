@@ -12,10 +12,27 @@ x-telemetry: &telemetry
   OTEL_EXPORTER_OTLP_ENDPOINT: http://10.231.0.21:4317
   OTEL_BSP_SCHEDULE_DELAY: "500"
 
+x-program: &program
+  <<: *telemetry
+  NATS_URL: tls://10.231.0.20:4222,tls://10.231.0.23:4222
+
+x-nats: &nats
+  <<: *common
+  command: [nats-init]
+  volumes: ["pki:/pki:ro", "./target/dev/bin:/opt/kubernetes:ro"]
+
+x-controller: &controller
+  <<: *common
+  environment:
+    <<: *program
+    KUBECONFIG: /pki/keelstone-controller.kubeconfig
+    METRICS_ADDRESS: 0.0.0.0:9809
+  volumes: ["pki:/pki:ro", "./target/dev/programs:/opt/keelstone:ro"]
+
 x-node: &node
   <<: *common
   command: [node-init]
-  environment: *telemetry
+  environment: *program
   # Engine 20.10 cannot start a `privileged` container on a machine without CAP_SYS_RESOURCE.
   cap_add: [ALL]
   cap_drop: [SYS_RESOURCE]
@@ -36,17 +53,25 @@ services:
     container_name: keelstone-control-plane
     hostname: control-plane
     command: [control-plane-init]
+    environment: {KUBE_API_QPS: "${KUBE_API_QPS:-20}"}
     stop_signal: SIGKILL # the API server would wait for its watchers
     volumes: [/var/lib/etcd, "pki:/pki", "./target/dev/bin:/opt/kubernetes:ro"]
     ports: ["127.0.0.1:16443:6443"]
     networks: {cluster: {ipv4_address: 10.231.0.10}}
 
   nats:
-    <<: *common
+    <<: *nats
     container_name: keelstone-nats
-    command: [nats-server]
+    hostname: nats
     ports: ["127.0.0.1:14222:4222"]
     networks: {cluster: {ipv4_address: 10.231.0.20}}
+
+  nats-2:
+    <<: *nats
+    container_name: keelstone-nats-2
+    hostname: nats-2
+    ports: ["127.0.0.1:14223:4222"]
+    networks: {cluster: {ipv4_address: 10.231.0.23}}
 
   traces:
     <<: *common
@@ -56,16 +81,18 @@ services:
     networks: {cluster: {ipv4_address: 10.231.0.21}}
 
   controller:
-    <<: *common
+    <<: *controller
     container_name: keelstone-controller
-    hostname: controller
-    command: keelstone-controller --nats-url nats://10.231.0.20:4222 --namespace keelstone --metrics-address 0.0.0.0:9809
-    environment:
-      <<: *telemetry
-      KUBECONFIG: /pki/keelstone-controller.kubeconfig
-    volumes: ["pki:/pki:ro", "./target/dev/programs:/opt/keelstone:ro"]
+    command: keelstone-controller --replica-name controller
     ports: ["127.0.0.1:19809:9809"]
     networks: {cluster: {ipv4_address: 10.231.0.22}}
+
+  controller-2:
+    <<: *controller
+    container_name: keelstone-controller-2
+    command: keelstone-controller --replica-name controller-2 --log-format json
+    ports: ["127.0.0.1:19810:9809"]
+    networks: {cluster: {ipv4_address: 10.231.0.24}}
 
   node-1:
     <<: *node
@@ -87,6 +114,24 @@ services:
     hostname: node-3
     ports: ["127.0.0.1:19803:9808"]
     networks: {cluster: {ipv4_address: 10.231.0.13}}
+
+  # Start it with deploy/dev/trace-viewer, which installs it and stops `traces`, whose address it takes.
+  trace-viewer:
+    <<: *common
+    profiles: [trace-viewer]
+    container_name: keelstone-trace-viewer
+    command: [/opt/trace-viewer/bin/python, -m, phoenix.server.main, serve]
+    environment:
+      PHOENIX_HOST: 0.0.0.0
+      PHOENIX_TELEMETRY_ENABLED: "false"
+      PHOENIX_ALLOW_EXTERNAL_RESOURCES: "false"
+      PHOENIX_ALLOWED_SANDBOX_PROVIDERS: NONE
+      PHOENIX_DISABLE_AGENT_ASSISTANT: "true"
+      PHOENIX_ENABLE_MCP_SERVER: "false"
+    cap_drop: [ALL]
+    volumes: ["./target/dev/trace-viewer:/opt/trace-viewer:ro"]
+    ports: ["127.0.0.1:16006:6006"]
+    networks: {cluster: {ipv4_address: 10.231.0.21}}
 
 networks:
   # Not `internal`: that would drop the packets between pods and publish no port.

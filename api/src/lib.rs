@@ -10,6 +10,7 @@ mod config;
 mod disk;
 mod disk_claim;
 mod disk_volume;
+mod installed;
 mod node;
 mod request;
 mod volume;
@@ -24,6 +25,7 @@ pub use disk_claim::{
     DiskClaimState, DiskDescription, DiskVerdict, LocalDiskClaim, LocalDiskClaimSpec, LocalDiskClaimStatus,
 };
 pub use disk_volume::{DiskVolumeState, LocalDiskVolume, LocalDiskVolumeSpec, LocalDiskVolumeStatus};
+pub use installed::crd_gap;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelstone_model::Invalid;
 use kube::CustomResourceExt;
@@ -37,6 +39,8 @@ pub use volume::{
 };
 pub use volume_status::{AccessType, MountPhase, MountPoint, SharedStatus, VolumeCapability};
 
+/// The Lease, in Keelstone's namespace, whose holder is the leading controller.
+pub const LEASE: &str = "keelstone-controller";
 /// Holds a volume's object while a PersistentVolume names it or its data is being destroyed.
 pub const VOLUME_FINALIZER: &str = "keelstone.io/volume";
 /// On a provisioned volume: the UID of the claim that it was made for.

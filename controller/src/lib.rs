@@ -8,6 +8,7 @@ pub mod cluster;
 mod controller;
 pub mod daemon;
 mod disks;
+mod figures;
 mod fleet;
 mod space;
 mod status;

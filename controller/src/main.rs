@@ -4,5 +4,8 @@ use clap::Parser;
 use keelstone_controller::daemon::{self, Options};
 
 fn main() -> ExitCode {
-    keelstone_telemetry::run("keelstone-controller", daemon::run(Options::parse()))
+    let options = Options::parse();
+    keelstone_telemetry::run("keelstone-controller", options.telemetry, async |monitor| {
+        daemon::run(options, monitor).await
+    })
 }

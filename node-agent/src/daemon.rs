@@ -5,16 +5,18 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use keelstone_model::{DRIVER, Down, NodeName, Session, Up};
-use keelstone_proto::bus::{Bus, Received};
+use keelstone_proto::bus::{Bus, Link, Login, Received, Trust};
 use keelstone_proto::csi::{serve_node, serve_registration};
-use keelstone_telemetry::Metrics;
-use tokio::sync::{mpsc, oneshot};
+use keelstone_telemetry::{Check, Metrics, Monitor};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use crate::csi::{Call, Calls};
+use crate::figures;
 use crate::host::Host;
+use crate::ledger::Entry;
 use crate::linux::{Linux, hot_plug_events};
 use crate::options::Options;
 use crate::reconcile::{Agent, Answer, CallId, Finished, Settings};
@@ -24,27 +26,31 @@ const TICK: Duration = Duration::from_millis(200);
 const EXIT_GRACE: Duration = Duration::from_secs(5);
 
 /// Runs until SIGTERM or SIGINT, and leaves every mount and device as it is.
-pub async fn run(options: Options) -> anyhow::Result<()> {
+pub async fn run(options: Options, Monitor { health, metrics }: Monitor) -> anyhow::Result<()> {
     let mut terminated = pin!(keelstone_telemetry::terminated()?);
-    let root = &options.kubelet_root;
-    ensure!(root.is_dir(), "{} is not kubelet's root directory; set --kubelet-root", root.display());
-    let host = Arc::new(Linux::open(&options)?);
-    let settings = settings(&options)?;
-    let node = settings.node.clone();
-    let metrics = Metrics::default();
-    if let Some(address) = options.metrics_address {
-        metrics.serve(address).await?;
-    }
+    let (host, settings, ledger) = tokio::select! {
+        () = &mut terminated => return Ok(()),
+        opened = health.insist(async || open(&options)) => opened,
+    };
+    let (host, node, root) = (Arc::new(host), settings.node.clone(), &options.kubelet_root);
     let mut device_events = hot_plug_events().context("cannot listen for udev events")?;
     let session = Session(host.random_id().as_u64_pair().1);
-    let agent = Agent::new(settings, session, host.read_ledger()?, Instant::now());
+    let agent = Agent::new(settings, session, ledger, Instant::now());
 
     let (calls, mut incoming) = mpsc::channel(64);
     let socket = root.join("plugins").join(DRIVER).join("csi.sock");
     let serving = serve_node(&socket, node.clone(), Calls(calls)).with_context(|| socket.display().to_string())?;
-    let (mut serving, mut registration) = (pin!(serving), Box::pin(serve_registration(root, &socket)));
-    let bus = Bus::for_agent(&options.nats_url, &node).await.map_err(|error| anyhow!("--nats-url: {error}"))?;
+    let (unregistered, why) = watch::channel(None);
+    let (mut serving, mut registration) = (pin!(serving), Box::pin(serve_registration(root, &socket, unregistered)));
+    health.expect(Check::Kubelet, "it is registering with kubelet");
+    health.follow(Check::Kubelet, why);
+
+    let (login, trust) = (Login::Token(options.nats_token.clone()), Trust::File(options.nats_ca.clone()));
+    let link = Link::open(&options.nats_url, &format!("keelstone-agent {node}"), login, trust).await?;
+    health.follow(Check::Bus, link.problem());
+    let (bus, mut scrapes) = (Bus::for_agent(&link, &node).await?, metrics.scrapes());
     tracing::info!("serving node {node}");
+    health.report(Check::Start, None);
 
     let mut daemon =
         Daemon { agent, host, bus, node, metrics, jobs: JoinSet::new(), replies: HashMap::new(), calls: 0 };
@@ -59,6 +65,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Some(call) = incoming.recv() => daemon.call(call),
             Some((major, minor)) = device_events.recv() => daemon.agent.device_changed(major, minor, Instant::now()),
             received = daemon.bus.receive() => daemon.receive(received.context("the NATS client has closed")?),
+            Some(scrape) = scrapes.recv() => drop(scrape.send(figures::of(&daemon.agent, &daemon.node))),
             _ = tick.tick() => {}
         }
         daemon.step();
@@ -67,6 +74,18 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     drop(registration);
     tokio::time::timeout(EXIT_GRACE, daemon.jobs.join_all()).await.ok();
     Ok(())
+}
+
+fn open(options: &Options) -> anyhow::Result<(Linux, Settings, Vec<Entry>)> {
+    // The root itself proves nothing: Kubernetes makes a missing hostPath.
+    let (root, registry) = (options.kubelet_root.display(), options.kubelet_root.join("plugins_registry"));
+    ensure!(
+        registry.is_dir(),
+        "{root} is not kubelet's root directory; set --kubelet-root (in the chart, agent.kubeletRoot)"
+    );
+    let host = Linux::open(options)?;
+    let ledger = host.read_ledger()?;
+    Ok((host, settings(options)?, ledger))
 }
 
 fn settings(options: &Options) -> anyhow::Result<Settings> {
@@ -104,13 +123,14 @@ impl Daemon {
     fn receive(&mut self, received: Received<Down>) {
         match received {
             Received::Message(_, envelope) => {
+                self.metrics.messages.count("received");
                 if let Err(rejected) = self.agent.receive(envelope, Instant::now()) {
-                    self.metrics.count_dropped(rejected.reason());
+                    self.metrics.dropped.count(rejected.reason());
                 }
             }
             Received::Dropped(why) => {
                 tracing::debug!("dropped a message: {why}");
-                self.metrics.count_dropped(why.reason());
+                self.metrics.dropped.count(why.reason());
             }
             Received::Link(true) => self.agent.reconnected(Instant::now()),
             Received::Link(false) => {}
@@ -120,10 +140,16 @@ impl Daemon {
     fn step(&mut self) {
         let output = self.agent.step(Instant::now());
         for job in output.jobs {
-            let host = self.host.clone();
-            self.jobs.spawn_blocking(move || job.run(host.as_ref()));
+            let (host, metrics) = (self.host.clone(), self.metrics.clone());
+            self.jobs.spawn_blocking(move || {
+                let (kind, start) = (job.kind(), Instant::now());
+                let finished = job.run(host.as_ref());
+                metrics.reconciled(kind, start.elapsed());
+                finished
+            });
         }
         for envelope in output.messages {
+            self.metrics.messages.count("sent");
             self.bus.send(&self.node, envelope);
         }
         for (CallId(call), answer) in output.answers {

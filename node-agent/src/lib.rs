@@ -7,6 +7,7 @@ mod csi;
 pub mod daemon;
 mod disks;
 mod executor;
+mod figures;
 pub mod host;
 pub mod labels;
 pub mod ledger;

@@ -6,5 +6,5 @@ use keelstone_agent::options::Options;
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    keelstone_telemetry::run("keelstone-agent", daemon::run(options))
+    keelstone_telemetry::run("keelstone-agent", options.telemetry, async |monitor| daemon::run(options, monitor).await)
 }

@@ -1,11 +1,12 @@
 //! The agent's command line.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use glob::Pattern;
 use keelstone_model::{Bytes, Invalid, NodeName, PoolClass, limits, one_of};
+use keelstone_proto::bus::Server;
 
 /// Serves Keelstone volumes on one node.
 #[derive(Debug, clap::Parser)]
@@ -15,9 +16,17 @@ pub struct Options {
     #[arg(long, env = "NODE_NAME")]
     pub node_name: Option<NodeName>,
 
-    /// The NATS server
-    #[arg(long, env = "NATS_URL")]
-    pub nats_url: String,
+    /// The NATS servers, separated by commas
+    #[arg(long, env = "NATS_URL", value_name = "URL", value_delimiter = ',', required_unless_present = "probe")]
+    pub nats_url: Vec<Server>,
+
+    /// The certificate authority of the NATS servers, read at each connection
+    #[arg(long, value_name = "FILE", default_value = "/var/run/keelstone/ca/ca.crt")]
+    pub nats_ca: PathBuf,
+
+    /// A ServiceAccount token for the audience bus.keelstone.io, read at each connection
+    #[arg(long, value_name = "FILE", default_value = "/var/run/keelstone/token/token")]
+    pub nats_token: PathBuf,
 
     /// Holds the ledger, and the mounts of spec.hostMount
     #[arg(long, default_value = "/var/lib/keelstone")]
@@ -43,9 +52,8 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = wipe_rate)]
     pub wipe_rate: Bytes,
 
-    /// Where to serve /metrics [default: nowhere]
-    #[arg(long)]
-    pub metrics_address: Option<SocketAddr>,
+    #[command(flatten)]
+    pub telemetry: keelstone_telemetry::Options,
 }
 
 fn device_pattern(text: &str) -> Result<Pattern, Invalid> {

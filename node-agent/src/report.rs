@@ -31,6 +31,10 @@ impl Reporter {
         self.session
     }
 
+    pub fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.reports.values().map(|revised| &revised.report)
+    }
+
     pub fn has_begun(&self) -> bool {
         self.next_heartbeat.is_some()
     }

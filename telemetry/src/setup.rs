@@ -1,6 +1,6 @@
-//! Starting and stopping a program's logs and trace export.
+//! Starting and stopping a program's logs, trace export and endpoints.
 
-use std::io::IsTerminal;
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -12,16 +12,48 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::{EnvFilter, fmt};
 
-/// Runs a program's work with logs and traces around it, and turns its failure into one line.
-pub fn run(service: &'static str, work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
+use crate::logs::{self, LogFormat};
+use crate::{Health, Metrics, endpoints};
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Where to serve /metrics, /healthz and /readyz [default: nowhere]
+    #[arg(long, env = "METRICS_ADDRESS", value_name = "IP:PORT")]
+    metrics_address: Option<SocketAddr>,
+
+    /// How to write log lines
+    #[arg(long, env = "LOG_FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
+
+    /// Only ask the program at --metrics-address whether it is ready; if it is not, print why and fail
+    #[arg(long, requires = "metrics_address")]
+    probe: bool,
+}
+
+/// What a program tells those who watch it.
+#[derive(Clone)]
+pub struct Monitor {
+    pub health: Health,
+    pub metrics: Metrics,
+}
+
+/// Runs a program's work with logs, traces and endpoints around it, and turns its failure into one line.
+pub fn run(service: &'static str, options: Options, work: impl AsyncFnOnce(Monitor) -> anyhow::Result<()>) -> ExitCode {
     let run = || {
+        if let Some(address) = options.metrics_address.filter(|_| options.probe) {
+            return endpoints::probe(address);
+        }
         // One thread is enough for a state machine; what blocks has threads of its own.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let result = runtime.block_on(async {
-            let telemetry = Telemetry::start(service)?;
-            let result = work.await;
+            let telemetry = Telemetry::start(service, options.log_format)?;
+            let monitor = Monitor { health: Health::default(), metrics: Metrics::new(service) };
+            if let Some(address) = options.metrics_address {
+                endpoints::serve(address, monitor.clone()).await?;
+            }
+            let result = work(monitor).await;
             telemetry.stop().await;
             result
         });
@@ -42,7 +74,7 @@ struct Telemetry(SdkTracerProvider);
 
 impl Telemetry {
     /// Logs to standard error, and exports spans if the standard `OTEL_*` variables name a collector.
-    fn start(service: &'static str) -> anyhow::Result<Self> {
+    fn start(service: &'static str, format: LogFormat) -> anyhow::Result<Self> {
         let is_set = |name| std::env::var(name).is_ok_and(|value| !value.trim().is_empty());
         let mut resource = Resource::builder();
         if !is_set("OTEL_SERVICE_NAME") {
@@ -62,9 +94,7 @@ impl Telemetry {
             .with_threads(false)
             .with_tracked_inactivity(false)
             .with_filter(Targets::new().with_target("keelstone", Level::INFO));
-        let level = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,keelstone=info"));
-        let logs = fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
-        tracing_subscriber::registry().with(spans).with(logs.with_target(false).with_filter(level)).try_init()?;
+        tracing_subscriber::registry().with(spans).with(logs::layer(format)).try_init()?;
         Ok(Self(provider))
     }
 

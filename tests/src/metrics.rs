@@ -1,24 +1,24 @@
 //! Reading a Prometheus endpoint.
 
-use anyhow::{Context, Result, ensure};
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-};
+use anyhow::{Result, ensure};
+
+use crate::PATIENCE;
+
+/// The body of a page on loopback. For any status but 200, the error holds the body.
+pub async fn get(port: u16, path: &str) -> Result<String> {
+    let request = minreq::get(format!("http://127.0.0.1:{port}{path}")).with_timeout(PATIENCE.as_secs());
+    let answer = tokio::task::spawn_blocking(|| request.send()).await??;
+    ensure!(answer.status_code == 200, "port {port} answered {}: {}", answer.status_code, answer.as_str()?);
+    Ok(answer.as_str()?.to_owned())
+}
 
 /// One scrape, in the text format.
 #[derive(Debug)]
 pub struct Metrics(pub String);
 
 impl Metrics {
-    pub(crate) async fn scrape(port: u16) -> Result<Self> {
-        let mut stream = TcpStream::connect(("127.0.0.1", port)).await?;
-        stream.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").await?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response).await?;
-        let (head, body) = response.split_once("\r\n\r\n").with_context(|| format!("no metrics on port {port}"))?;
-        ensure!(head.split(' ').nth(1) == Some("200"), "port {port} answered {head}");
-        Ok(Self(body.to_owned()))
+    pub async fn scrape(port: u16) -> Result<Self> {
+        get(port, "/metrics").await.map(Self)
     }
 
     /// The sum of the series called `name` that have all these labels, or `None` if there is no such series.

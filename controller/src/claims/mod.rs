@@ -12,7 +12,7 @@ pub(crate) use capacity::{CAPACITY_NODE_ANNOTATION, CAPACITY_SELECTOR};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use keelstone_api::AnyVolume;
 use kube::ResourceExt;
-pub(crate) use persistent::{Provisioning, is_doomed};
+pub(crate) use persistent::{PERSISTENT_VOLUME_FINALIZER, Provisioning, is_doomed, is_ours};
 
 use crate::cluster::{Key, Kind};
 

@@ -17,7 +17,7 @@ use crate::volumes::{Placed, set_finalizer};
 
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// Keeps a PersistentVolume that is deleted before its claim from leaking its data.
-const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+pub(crate) const PERSISTENT_VOLUME_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Provisioning {
@@ -30,7 +30,7 @@ pub(crate) enum Provisioning {
     Abandoned,
 }
 
-fn is_ours(volume: &PersistentVolume) -> bool {
+pub(crate) fn is_ours(volume: &PersistentVolume) -> bool {
     handle(volume).is_some() && volume.annotations().get(PROVISIONED_BY).is_some_and(|driver| driver == DRIVER)
 }
 
@@ -100,7 +100,7 @@ impl Controller {
         let wanted = deletes(&volume) && !is_finished && (has_claim || !is_leaving);
         // A finalizer cannot be added to an object that is being deleted.
         if !wanted || !is_leaving {
-            self.update(&*volume, |volume| set_finalizer(&mut volume.metadata, FINALIZER, wanted));
+            self.update(&*volume, |volume| set_finalizer(&mut volume.metadata, PERSISTENT_VOLUME_FINALIZER, wanted));
         }
     }
 
@@ -145,6 +145,6 @@ fn persistent_volume(asked: &Asked, placed: &Placed) -> PersistentVolume {
     volume.metadata.name = Some(name.into());
     volume.annotations_mut().insert(PROVISIONED_BY.into(), DRIVER.into());
     let deletes = deletes(&volume);
-    set_finalizer(&mut volume.metadata, FINALIZER, deletes);
+    set_finalizer(&mut volume.metadata, PERSISTENT_VOLUME_FINALIZER, deletes);
     volume
 }

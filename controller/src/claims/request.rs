@@ -9,8 +9,9 @@ use keelstone_model::{Bytes, DRIVER, Filesystem, FsKind, Invalid, NodeName, limi
 use keelstone_placement::Selector;
 use kube::ResourceExt;
 
-use super::{SELECTED_NODE, class_name, volume_name};
+use super::{SELECTED_NODE, class_name, is_bound, volume_name};
 use crate::Controller;
+use crate::cluster::{Kind, Watched};
 
 /// A claim for one of our classes that can be honoured.
 #[derive(Clone)]
@@ -52,6 +53,22 @@ pub(super) fn requested_size(claim: &PersistentVolumeClaim) -> Result<Bytes, Inv
 }
 
 impl Controller {
+    /// Unbound claims of our classes, but for those that only wait for a pod.
+    pub(crate) fn pending_claims(&self) -> u64 {
+        let is_due = |claim: &Arc<PersistentVolumeClaim>| {
+            let class = self.cache.get::<StorageClass>("", class_name(claim)).filter(|it| it.provisioner == DRIVER);
+            let has_pod = || self.cache.naming(&claim.key()).any(|it| it.key().kind == Kind::Pod);
+            class.is_some_and(|class| {
+                !waits_for_pod(&class) || claim.annotations().contains_key(SELECTED_NODE) || has_pod()
+            })
+        };
+        let unbound = self
+            .cache
+            .all()
+            .filter(|it: &Arc<PersistentVolumeClaim>| !is_bound(it) && it.metadata.deletion_timestamp.is_none());
+        unbound.filter(is_due).count() as u64
+    }
+
     /// `None` for a claim that is not ours to provision.
     pub(super) fn read_claim(&self, claim: &Arc<PersistentVolumeClaim>) -> Option<Result<Asked, Invalid>> {
         let class = self.cache.get::<StorageClass>("", class_name(claim)).filter(|it| it.provisioner == DRIVER)?;

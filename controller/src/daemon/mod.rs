@@ -1,97 +1,102 @@
-//! Connects the controller to Kubernetes, the bus and the clock.
+//! Connects the controller to Kubernetes, the bus and the clock. Every replica checks logins, and one leads.
 
-mod identity;
+mod election;
+mod kubernetes;
+mod leader;
+mod options;
+mod security;
+mod uninstall;
 mod watches;
 mod writer;
 
-use std::net::SocketAddr;
-use std::pin::pin;
-use std::time::{Duration, Instant};
+use anyhow::Context;
+use election::Election;
+use keelstone_model::Uuid;
+use keelstone_proto::bus::{Link, Login, Trust};
+use keelstone_telemetry::{Check, Monitor};
+use kube::Client;
+use leader::Leader;
+pub use options::Options;
+use prometheus_client::metrics::gauge::Gauge;
+use security::{Callout, Keys, Tokens};
+use tokio::sync::watch;
 
-use anyhow::{Context, anyhow};
-use futures::StreamExt;
-use k8s_openapi::jiff::Timestamp;
-use keelstone_model::{Up, Uuid};
-use keelstone_proto::bus::{Bus, Received};
-use keelstone_telemetry::Metrics;
+use crate::Settings;
 
-use crate::{Controller, Settings};
-
-const TICK: Duration = Duration::from_millis(100);
-
-/// Turns claims into Keelstone volumes. It reaches Kubernetes as a pod does, or through KUBECONFIG.
-#[derive(Debug, clap::Parser)]
-#[command(name = "keelstone-controller", version)]
-pub struct Options {
-    /// The NATS server
-    #[arg(long, env = "NATS_URL")]
-    pub nats_url: String,
-
-    /// Holds the cluster's Secret and the capacity objects
-    #[arg(long, env = "POD_NAMESPACE", default_value = "keelstone")]
-    pub namespace: String,
-
-    /// The most status writes a second that changes of usage may cause
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=10_000))]
-    pub usage_writes_per_second: u32,
-
-    /// Where to serve /metrics [default: nowhere]
-    #[arg(long)]
-    pub metrics_address: Option<SocketAddr>,
+/// Runs until SIGTERM or SIGINT. It may stop at any point, so all that is left to do then is to hand over.
+pub async fn run(options: Options, monitor: Monitor) -> anyhow::Result<()> {
+    let terminated = keelstone_telemetry::terminated()?;
+    let client = Client::try_default().await.context("cannot find the Kubernetes API; set KUBECONFIG")?;
+    let name = options.replica_name.clone().unwrap_or_else(|| Uuid::new_v4().to_string());
+    let election = Election::new(&client, &options.namespace, name);
+    let result = tokio::select! {
+        () = terminated => Ok(()),
+        result = uninstall::run(&client, &options.namespace, &election), if options.uninstall => result,
+        result = serve(&options, &client, &election, &monitor), if !options.uninstall => result,
+    };
+    election.resign().await;
+    result
 }
 
-/// Runs until SIGTERM or SIGINT. It may stop at any point, so there is nothing to finish.
-pub async fn run(options: Options) -> anyhow::Result<()> {
+async fn serve(options: &Options, client: &Client, election: &Election, monitor: &Monitor) -> anyhow::Result<()> {
+    let (Monitor { health, metrics }, namespace) = (monitor, &options.namespace);
+    let leads = metrics.register("controller_leader", "Whether this replica leads", <Gauge>::default());
+    let keys = health.insist(async || Keys::load(client, namespace).await).await;
+    let expiry = health.insist(async || keys.share(client, namespace, &options.nats_url).await).await;
+    let expiry_help = "When the certificate in the Secret keelstone-nats expires";
+    metrics
+        .register("bus_certificate_expiry_timestamp_seconds", expiry_help, <Gauge>::default())
+        .set(expiry.unix_timestamp());
+
+    let trust = options.nats_ca.clone().map_or_else(|| Trust::Pem(keys.authority().into()), Trust::File);
+    let link =
+        Link::open(&options.nats_url, "keelstone-controller", Login::Key(keys.controller.seed()?), trust).await?;
+    let tokens = Tokens::new(client, namespace, &options.agent_service_account);
+    let callout = Callout::new(link.client(), &keys.callout, tokens, metrics);
+    health.follow(Check::Bus, link.problem());
+    health.expect(Check::Kubernetes, "it is checking the CRDs");
+    health.report(Check::Start, None);
+    tracing::info!("serving cluster {}", keys.cluster);
+
+    let (cluster, usage_writes_per_second) = (keys.cluster, options.usage_writes_per_second);
+    let settings = Settings { cluster, namespace: namespace.clone(), usage_writes_per_second, seed: Uuid::nil() };
+    let leader = Leader::new(client, &link, settings, metrics);
+    let (fit, crds_fit) = watch::channel(false);
     tokio::select! {
-        () = keelstone_telemetry::terminated()? => Ok(()),
-        result = serve(options) => result,
+        result = callout.serve() => result,
+        result = take_turns(election, &leader, crds_fit, &link, &leads) => result,
+        never = kubernetes::watch_crds(client, health, fit) => never,
     }
 }
 
-async fn serve(options: Options) -> anyhow::Result<()> {
-    let metrics = Metrics::default();
-    if let Some(address) = options.metrics_address {
-        metrics.serve(address).await?;
-    }
-    let client = kube::Client::try_default().await.context("cannot find the Kubernetes API; set KUBECONFIG")?;
-    let namespace = options.namespace.trim().to_owned();
-    let cluster = identity::cluster_id(&client, &namespace).await?;
-    let mut changes = pin!(watches::all(&client, &namespace));
-    let mut bus = Bus::for_controller(&options.nats_url).await.map_err(|error| anyhow!("--nats-url: {error}"))?;
-    let mut writer = writer::Writer::new(client);
-    let settings =
-        Settings { cluster, namespace, usage_writes_per_second: options.usage_writes_per_second, seed: Uuid::new_v4() };
-    let mut controller = Controller::new(settings, Instant::now(), Timestamp::now());
-    tracing::info!("serving cluster {cluster}");
-
-    let mut tick = tokio::time::interval(TICK);
-    tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+/// Stands for election whenever this replica could do the job.
+async fn take_turns(
+    election: &Election,
+    leader: &Leader<'_>,
+    mut crds_fit: watch::Receiver<bool>,
+    link: &Link,
+    leads: &Gauge,
+) -> anyhow::Result<()> {
     loop {
-        tokio::select! {
-            Some(change) = changes.next() => controller.observe(change, Instant::now()),
-            Some(answer) = writer.answer() => if let Some((id, key, outcome)) = answer {
-                controller.written(id, &key, outcome, Instant::now());
-            },
-            received = bus.receive() => receive(&mut controller, received.context("the NATS client has closed")?, &metrics),
-            _ = tick.tick() => {}
-        }
-        let output = controller.step(Instant::now());
-        output.messages.into_iter().for_each(|(node, envelope)| bus.send(&node, envelope));
-        writer.submit(output.writes, output.events);
-    }
-}
-
-fn receive(controller: &mut Controller, received: Received<Up>, metrics: &Metrics) {
-    match received {
-        Received::Message(node, envelope) => {
-            if let Err(dropped) = controller.receive(&node, envelope, Instant::now()) {
-                metrics.count_dropped(dropped.reason());
+        crds_fit.wait_for(|&fit| fit).await?;
+        link.problem().wait_for(Option::is_none).await?;
+        let turn = async {
+            let lease = election.win().await;
+            tracing::info!("leading");
+            leads.set(1);
+            tokio::select! {
+                why = election.hold(lease) => anyhow::Ok(why),
+                result = leader.lead(election) => result.map(|()| "the Lease was not renewed in time"),
             }
+        };
+        let why = tokio::select! {
+            why = turn => why?,
+            _ = crds_fit.wait_for(|&fit| !fit) => "the CRDs do not fit this release",
+            () = link.lost() => "NATS is out of reach",
+        };
+        if leads.set(0) == 1 {
+            tracing::warn!("no longer leading: {why}");
         }
-        Received::Dropped(why) => {
-            tracing::debug!("dropped a message: {why}");
-            metrics.count_dropped(why.reason());
-        }
-        Received::Link(is_up) => controller.bus_changed(is_up, Instant::now()),
+        election.resign().await;
     }
 }

@@ -16,7 +16,7 @@ use crate::claims::CAPACITY_SELECTOR;
 use crate::cluster::{Change, Watched};
 
 pub(super) fn all(client: &Client, namespace: &str) -> impl Stream<Item = Change> + use<> {
-    let capacity = Config::default().labels(&format!("{}={}", CAPACITY_SELECTOR.0, CAPACITY_SELECTOR.1));
+    let capacity = Config::default().labels(&our_capacity());
     select_all([
         watch(Api::all(client.clone()), Config::default(), trim_node),
         watch(Api::all(client.clone()), Config::default().fields("spec.nodeName="), trim_pod),
@@ -30,6 +30,10 @@ pub(super) fn all(client: &Client, namespace: &str) -> impl Stream<Item = Change
         whole::<LocalDiskClaim>(client),
         whole::<LocalStorageNode>(client),
     ])
+}
+
+pub(super) fn our_capacity() -> String {
+    format!("{}={}", CAPACITY_SELECTOR.0, CAPACITY_SELECTOR.1)
 }
 
 fn trim_node(node: &mut Node) {

@@ -6,6 +6,7 @@ mod discovery;
 mod disk;
 mod disk_label;
 mod files;
+mod io;
 mod ledger;
 mod loops;
 mod mounts;
@@ -16,6 +17,7 @@ use std::path::Path;
 
 use anyhow::Context;
 pub use discovery::hot_plug_events;
+pub use io::traffic;
 use keelstone_model::{FsKind, Usage, Uuid};
 
 use crate::host::{

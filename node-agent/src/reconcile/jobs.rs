@@ -69,6 +69,17 @@ pub struct Finished {
 }
 
 impl Job {
+    /// The label under which its time is counted.
+    pub fn kind(&self) -> &'static str {
+        match self.work {
+            Work::Survey => "pool",
+            Work::List | Work::Inspect(_) | Work::Claim { .. } => "disk",
+            Work::Wipe(..) => "wipe",
+            Work::Volume(_) | Work::Unmount { .. } | Work::Forget(_) => "volume",
+            Work::Measure(..) => "usage",
+        }
+    }
+
     pub fn run(self, host: &dyn Host) -> Finished {
         let Self { lanes, work, span } = self;
         let done = span.in_scope(|| work.run(host));

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use jobs::{Done, Lane, Work};
 pub use jobs::{Finished, Job};
-use keelstone_model::{Bytes, Down, Envelope, NodeName, Order, PoolClass, Session, Up};
+use keelstone_model::{Bytes, Down, Envelope, NodeName, Order, PoolClass, Report, Session, Up};
 use tracing::Span;
 
 pub use crate::executor::{Answer, Request};
@@ -90,6 +90,14 @@ impl Agent {
             Down::Order { order: Order::Disk(order), .. } => self.disks.take_order(order, now)?,
         }
         Ok(())
+    }
+
+    /// All that the agent stands by. A volume's report comes with its claim, as `namespace/name`.
+    pub fn reports(&self) -> impl Iterator<Item = (&Report, &str)> {
+        self.reporter.reports().map(|report| match report {
+            Report::Volume(volume) => (report, self.volumes.claim_of(volume.id)),
+            _ => (report, ""),
+        })
     }
 
     /// The bus is back, so the controller should hear from us at once.

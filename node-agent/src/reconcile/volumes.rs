@@ -106,6 +106,10 @@ impl Slot {
 }
 
 impl Volumes {
+    pub(super) fn claim_of(&self, id: Uuid) -> &str {
+        self.0.get(&id).map_or("", |slot| &slot.order.claim)
+    }
+
     pub(super) fn restore(&mut self, order: VolumeOrder, intents: Intents, now: Instant) {
         self.0.insert(order.id, Slot::new(order, intents, true, now));
     }

@@ -1,14 +1,12 @@
-//! The connection to NATS.
+//! Sending and receiving one direction each of the bus.
 
-use std::time::Duration;
-
-use async_nats::{Client, ConnectOptions, Event, HeaderMap, Subscriber};
+use async_nats::{Client, HeaderMap, SubscribeError, Subscriber};
 use futures::StreamExt;
 use keelstone_model::{Down, Envelope, NodeName, Trace, Up};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::subjects::{node_of, subject};
-use super::{Message, Unreadable};
+use super::{Link, Message, Unreadable};
 
 const TRACE_HEADER: &str = "traceparent";
 const TRACE_BYTES: usize = 55;
@@ -18,7 +16,7 @@ const OUTBOX: usize = 8192;
 /// One end of the bus, which receives `In` and sends `Out`.
 pub struct Bus<In, Out> {
     subscriber: Subscriber,
-    links: mpsc::UnboundedReceiver<bool>,
+    problem: watch::Receiver<Option<String>>,
     outbox: mpsc::Sender<(NodeName, Envelope<Out>)>,
     receives: std::marker::PhantomData<In>,
 }
@@ -31,47 +29,24 @@ pub enum Received<In> {
 }
 
 impl Bus<Up, Down> {
-    pub async fn for_controller(url: &str) -> Result<Self, async_nats::Error> {
-        Self::connect(url, "keelstone-controller", "*").await
+    pub async fn for_controller(link: &Link) -> Result<Self, SubscribeError> {
+        Self::open(link, "*").await
     }
 }
 
 impl Bus<Down, Up> {
-    pub async fn for_agent(url: &str, node: &NodeName) -> Result<Self, async_nats::Error> {
-        Self::connect(url, &format!("keelstone-agent {node}"), &node.token()).await
+    pub async fn for_agent(link: &Link, node: &NodeName) -> Result<Self, SubscribeError> {
+        Self::open(link, &node.token()).await
     }
 }
 
 impl<In: Message, Out: Message + Send + 'static> Bus<In, Out> {
-    /// Returns at once, and keeps trying to reach the server for ever.
-    async fn connect(url: &str, name: &str, node_token: &str) -> Result<Self, async_nats::Error> {
-        let (link_sender, links) = mpsc::unbounded_channel();
-        let on_event = move |event| {
-            match event {
-                Event::Connected => tracing::info!("connected to NATS"),
-                ref other => tracing::warn!("NATS: {other}"),
-            }
-            if matches!(event, Event::Connected | Event::Disconnected) {
-                link_sender.send(event == Event::Connected).ok();
-            }
-            std::future::ready(())
-        };
-        let client = ConnectOptions::new()
-            .name(name)
-            .retry_on_initial_connect()
-            // The default takes minutes to notice a silent break.
-            .ping_interval(Duration::from_secs(2))
-            // Jitter keeps a restarted server from meeting every agent at once.
-            .reconnect_delay_callback(|attempts| {
-                Duration::from_millis(fastrand::u64(..=250 * attempts.clamp(1, 8) as u64))
-            })
-            .event_callback(on_event)
-            .connect(url.trim())
-            .await?;
-        let subscriber = client.subscribe(subject::<In>(node_token, ">")).await?;
-        let (outbox, waiting) = mpsc::channel(OUTBOX);
-        tokio::spawn(publish(client, waiting));
-        Ok(Self { subscriber, links, outbox, receives: std::marker::PhantomData })
+    async fn open(link: &Link, node_token: &str) -> Result<Self, SubscribeError> {
+        let subscriber = link.client().subscribe(subject::<In>(node_token, ">")).await?;
+        let (mut problem, (outbox, waiting)) = (link.problem(), mpsc::channel(OUTBOX));
+        problem.mark_changed();
+        tokio::spawn(publish(link.client().clone(), waiting));
+        Ok(Self { subscriber, problem, outbox, receives: std::marker::PhantomData })
     }
 
     /// Never waits. A message may be lost here as anywhere on the bus; heartbeats repair that.
@@ -82,12 +57,13 @@ impl<In: Message, Out: Message + Send + 'static> Bus<In, Out> {
     /// Safe to cancel. `None` means that the client has closed for good.
     pub async fn receive(&mut self) -> Option<Received<In>> {
         tokio::select! {
-            Some(up) = self.links.recv() => Some(Received::Link(up)),
+            Ok(()) = self.problem.changed() => Some(Received::Link(self.problem.borrow().is_none())),
             message = self.subscriber.next() => Some(read(&message?).unwrap_or_else(Received::Dropped)),
         }
     }
 }
 
+/// A reply subject is never read, so no sender can steer what we publish.
 fn read<In: Message>(message: &async_nats::Message) -> Result<Received<In>, Unreadable> {
     let header = message.headers.as_ref().and_then(|headers| headers.get(TRACE_HEADER));
     let trace = header.map(|value| value.as_str()).filter(|text| is_traceparent(text));

@@ -1,6 +1,7 @@
 //! A typed client for the bus, which is core NATS with protobuf messages.
 
 mod client;
+mod link;
 mod orders;
 mod reports;
 mod subjects;
@@ -8,6 +9,7 @@ mod values;
 
 pub use client::{Bus, Received};
 use keelstone_model::{Invalid, limits};
+pub use link::{Link, Login, Server, Trust};
 pub use subjects::{down_subject, up_subject};
 
 #[allow(clippy::large_enum_variant, reason = "generated")]

@@ -6,15 +6,24 @@ use k8s_openapi::api::{core::v1 as core, storage::v1::CSINode};
 use keelstone_api::LocalStorageNode;
 use kube::{Api, Client};
 
-use crate::{NODES, Node, PATIENCE, eventually, manifest::DRIVER, metrics::Metrics, service::Service};
-
-pub(super) const NATS_ADDRESS: &str = "127.0.0.1:14222";
-pub(super) const CONTROLLER_METRICS_PORT: u16 = 19809;
+use super::control::{CONTROLLER_PORTS, leader_index};
+use crate::service::{CONTROLLERS, NATS_SERVERS, Service};
+use crate::{
+    NODES, Node, PATIENCE, eventually,
+    manifest::DRIVER,
+    metrics::{Metrics, get},
+};
 
 pub(super) async fn restore(client: &Client) -> Result<()> {
-    for name in ["nats", "traces", "controller"] {
-        Service::new(name).start().await?;
-    }
+    try_join_all(
+        ["control-plane", "traces"]
+            .iter()
+            .chain(&NATS_SERVERS)
+            .chain(&CONTROLLERS)
+            .map(async |name| Service::new(name).start().await),
+    )
+    .await?;
+    eventually("the API server", PATIENCE, async || Ok(client.apiserver_version().await?)).await?;
     try_join_all(NODES.map(|name| restore_node(client, Node::new(name)))).await?;
     ready(client).await
 }
@@ -30,8 +39,19 @@ async fn restore_node(client: &Client, node: Node) -> Result<()> {
 
 pub(super) async fn ready(client: &Client) -> Result<()> {
     eventually("the cluster to be ready", PATIENCE, async || {
-        async_nats::connect(NATS_ADDRESS).await.context("NATS does not answer")?;
-        Metrics::scrape(CONTROLLER_METRICS_PORT).await.context("the controller does not answer")?;
+        for name in NATS_SERVERS {
+            let routes =
+                Service::new(name).shell().run(&["busybox", "wget", "-qO-", "http://127.0.0.1:8222/routez"]).await?;
+            ensure!(routes.contains("remote_id"), "{name} has no route to the other server");
+        }
+        for port in CONTROLLER_PORTS {
+            get(port, "/readyz").await.context("a controller is not ready")?;
+        }
+        let leader = Metrics::scrape(CONTROLLER_PORTS[leader_index(client).await?]).await?;
+        ensure!(
+            leader.sum("keelstone_node_online", &[]) == Some(NODES.len() as f64),
+            "the leader does not hear every agent"
+        );
         for name in NODES {
             check_node(client, &Node::new(name)).await.context(name)?;
         }
@@ -42,7 +62,7 @@ pub(super) async fn ready(client: &Client) -> Result<()> {
 
 async fn check_node(client: &Client, node: &Node) -> Result<()> {
     // Objects can still say Ready from before a short outage, so the processes are asked too.
-    node.metrics().await.context("the agent does not answer")?;
+    node.agent_is_ready().await.context("the agent is not ready")?;
     node.run(&["busybox", "wget", "-qO-", "http://127.0.0.1:10248/healthz"])
         .await
         .context("kubelet does not answer")?;

@@ -1,6 +1,7 @@
 //! One test's view of the dev cluster: a namespace of its own, and a share of the whole.
 
 mod cleanup;
+mod control;
 mod health;
 mod objects;
 mod storage;
@@ -11,6 +12,7 @@ use std::sync::{
 };
 
 use anyhow::{Context, Result};
+pub use control::{CONTROLLER_PORTS, NAMESPACE, NATS_PORTS};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::{
     Client, Config,
@@ -21,7 +23,7 @@ pub use objects::Object;
 use serde_json::json;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::{Node, metrics::Metrics, node::Disk, service::Service, shell::Shell, target_path};
+use crate::{Node, node::Disk, shell::Shell, target_path};
 
 static ACCESS: RwLock<()> = RwLock::const_new(());
 /// Set while an exclusive test runs, and left set if it fails, so that the next test repairs the cluster first.
@@ -69,6 +71,11 @@ impl Cluster {
     /// For a test that stops something or needs exact free space.
     pub async fn exclusive() -> Result<Self> {
         Self::alone("test").await
+    }
+
+    /// For a cluster that has no Keelstone of its own. Nothing is checked or restored.
+    pub async fn bare() -> Result<Self> {
+        Self::open(connect().await?, "test", Access::Shared { _guard: ACCESS.read().await }).await
     }
 
     /// For a program such as the demo. Removes what its earlier, interrupted runs left.
@@ -128,22 +135,6 @@ impl Cluster {
         Node::new(name)
     }
 
-    pub fn controller(&self) -> Service {
-        Service::new("controller")
-    }
-
-    pub fn nats(&self) -> Service {
-        Service::new("nats")
-    }
-
-    pub async fn controller_metrics(&self) -> Result<Metrics> {
-        Metrics::scrape(health::CONTROLLER_METRICS_PORT).await
-    }
-
-    pub async fn nats_client(&self) -> Result<async_nats::Client> {
-        Ok(async_nats::connect(health::NATS_ADDRESS).await?)
-    }
-
     pub fn kubectl(&self) -> Shell {
         Shell::kubectl(&self.namespace)
     }
@@ -183,7 +174,10 @@ async fn connect() -> Result<Client> {
         let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
         config.proxy_url = None; // the API is on loopback, whatever the environment says
         let client = Client::try_from(config)?;
-        client.apiserver_version().await?;
+        // A test that runs now may be restarting the API server.
+        if ACCESS.try_read().is_ok() && !DISTURBED.load(Ordering::SeqCst) {
+            client.apiserver_version().await?;
+        }
         anyhow::Ok(client)
     };
     attempt.await.context("there is no dev cluster: run `make up`")

@@ -9,7 +9,12 @@ use anyhow::{Context, Result};
 pub use daemon::Daemon;
 pub use disk::{Disk, Fault};
 
-use crate::{PATIENCE, eventually, metrics::Metrics, service::Service, shell::Shell};
+use crate::{
+    PATIENCE, eventually,
+    metrics::{Metrics, get},
+    service::Service,
+    shell::Shell,
+};
 
 pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 
@@ -91,8 +96,17 @@ impl Node {
     }
 
     pub async fn metrics(&self) -> Result<Metrics> {
+        Metrics::scrape(self.port()?).await
+    }
+
+    /// Fails with the agent's own sentence while it is not ready.
+    pub async fn agent_is_ready(&self) -> Result<()> {
+        get(self.port()?, "/readyz").await.map(drop)
+    }
+
+    fn port(&self) -> Result<u16> {
         let index = NODES.iter().position(|name| *name == self.name).context("no such node")?;
-        Metrics::scrape(19801 + u16::try_from(index)?).await
+        Ok(19801 + u16::try_from(index)?)
     }
 
     pub async fn agent_log(&self) -> Result<String> {

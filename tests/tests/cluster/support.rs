@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use keelstone_api::{LocalDisk, LocalDiskVolume, LocalStorageNode, LocalVolume};
 use keelstone_tests::node::Disk;
-use keelstone_tests::{Cluster, NODES, Object, PATIENCE, claim, class, eventually, pod};
+use keelstone_tests::{Cluster, NODES, Node, Object, PATIENCE, claim, class, eventually, pod};
 use serde_json::{Value, json};
 
 pub const MIB: u64 = 1 << 20;
@@ -123,4 +123,16 @@ pub async fn checksum(disk: &Disk) -> Result<String> {
 pub async fn image(c: &Cluster, volume: &str) -> Result<String> {
     let config = c.get::<LocalVolume>(volume).await?.spec.config.context("the volume is not placed")?;
     Ok(format!("/var/lib/pool/{}/{}.img", config.volume_uid, config.replicas[0].copy_id))
+}
+
+/// Waits until an agent gives these words as the reason why it is not ready, and checks that its log has them too.
+pub async fn unready(node: &Node, words: &str) -> Result<()> {
+    eventually(&format!("the agent to say: {words}"), PATIENCE, async || {
+        let why = node.agent_is_ready().await.err().context("it is ready")?;
+        ensure!(why.to_string().contains(words), "{why}");
+        Ok(())
+    })
+    .await?;
+    ensure!(node.agent_log().await?.contains(words), "its log does not say: {words}");
+    Ok(())
 }

@@ -78,7 +78,7 @@ pub async fn usage(c: &Cluster, volume: &Volume) -> Result<()> {
 }
 
 pub async fn outages(c: &Cluster, volume: &Volume) -> Result<()> {
-    for (name, service) in [("the controller", c.controller()), ("NATS", c.nats())] {
+    for (name, service) in [("both controllers", c.controller()), ("both NATS servers", c.nats())] {
         let pid = async || service.pid().await?.context("it is not running");
         outage(c, name, pid, service.kill(), service.start()).await?;
     }

@@ -1,0 +1,63 @@
+//! Letting go of everything that would otherwise wait for a controller. No volume and no data is deleted.
+
+use anyhow::{Context, bail};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::storage::v1::CSIStorageCapacity;
+use keelstone_api::{LocalDiskVolume, LocalVolume, VOLUME_FINALIZER};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::election::Election;
+use super::kubernetes::explain;
+use super::watches::our_capacity;
+use crate::claims::{PERSISTENT_VOLUME_FINALIZER, is_ours};
+use crate::cluster::Watched;
+
+/// Well past the time in which a Lease expires.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
+
+pub(super) async fn run(client: &Client, namespace: &str, election: &Election) -> anyhow::Result<()> {
+    // A leader would put the finalizers back.
+    let lease = tokio::time::timeout(PATIENCE, election.win()).await.ok();
+    let lease = lease.context("cannot take the Lease; stop the controllers first")?;
+    let work = async {
+        release::<LocalVolume>(client, VOLUME_FINALIZER, |_| true).await?;
+        release::<LocalDiskVolume>(client, VOLUME_FINALIZER, |_| true).await?;
+        release::<PersistentVolume>(client, PERSISTENT_VOLUME_FINALIZER, is_ours).await?;
+        let capacity = Api::<CSIStorageCapacity>::namespaced(client.clone(), namespace);
+        capacity.delete_collection(&DeleteParams::default(), &ListParams::default().labels(&our_capacity())).await
+    };
+    tokio::select! {
+        why = election.hold(lease) => bail!("{why}; try again"),
+        done = work => done.map_err(explain)?,
+    };
+    election.abolish().await
+}
+
+async fn release<K>(client: &Client, finalizer: &str, is_ours: fn(&K) -> bool) -> kube::Result<()>
+where
+    K: Watched + DeserializeOwned + std::fmt::Debug,
+{
+    let api = Api::<K>::all(client.clone());
+    loop {
+        let mut held = match api.list(&ListParams::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
+            listed => listed?.items,
+        };
+        held.retain(|object| is_ours(object) && object.finalizers().iter().any(|it| it == finalizer));
+        if held.is_empty() {
+            return Ok(());
+        }
+        tracing::info!("removing the finalizer {finalizer} from {} {}", held.len(), K::plural(&()));
+        for object in held {
+            let rest: Vec<_> = object.finalizers().iter().filter(|it| *it != finalizer).collect();
+            let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": rest}});
+            match api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+                patched => drop(patched?),
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! A program's one connection to NATS, which always uses TLS and logs in.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+use std::{fmt, io};
+
+use async_nats::rustls::pki_types::CertificateDer;
+use async_nats::rustls::pki_types::pem::PemObject;
+use async_nats::rustls::{ClientConfig, RootCertStore};
+use async_nats::{Auth, AuthError, Client, ClientError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use keelstone_model::Invalid;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+const LOST_AFTER: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Debug)]
+pub struct Server(ServerAddr);
+
+impl Server {
+    pub fn host(&self) -> &str {
+        self.0.host()
+    }
+}
+
+impl FromStr for Server {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let address = text.trim().to_ascii_lowercase().parse::<ServerAddr>().ok();
+        let is_plain =
+            |it: &ServerAddr| !it.is_websocket() && !it.has_user_pass() && it.clone().into_inner().has_host();
+        address.filter(is_plain).map(Self).ok_or_else(|| Invalid("write a server as tls://HOST:PORT".into()))
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.0.host(), self.0.port())
+    }
+}
+
+pub enum Login {
+    /// A file that kubelet rewrites, so it is read at each connection.
+    Token(PathBuf),
+    /// The seed of an NKey.
+    Key(String),
+}
+
+/// The only authority whose certificates a server may show.
+pub enum Trust {
+    File(PathBuf),
+    Pem(String),
+}
+
+pub struct Link {
+    client: Client,
+    problem: watch::Receiver<Option<String>>,
+}
+
+impl Link {
+    /// Returns at once, and keeps trying to reach a server for ever.
+    pub async fn open(servers: &[Server], name: &str, login: Login, trust: Trust) -> io::Result<Self> {
+        let (report, problem) = watch::channel(Some("it is connecting to NATS".to_owned()));
+        let explain = explainer(servers, &login);
+        let on_event = move |event| {
+            match event {
+                Event::Connected => drop(report.send_replace(None)),
+                Event::Disconnected => drop(report.send_replace(Some(explain("the connection broke")))),
+                Event::ClientError(ClientError::Other(why)) if report.borrow().is_some() => {
+                    report.send_replace(Some(explain(&why)));
+                }
+                other => tracing::info!("NATS: {other}"),
+            }
+            std::future::ready(())
+        };
+        let options = trusting(logging_in(login), trust)?
+            .name(name)
+            .require_tls(true)
+            .ignore_discovered_servers()
+            .retry_on_initial_connect()
+            // The default takes minutes to notice a silent break.
+            .ping_interval(Duration::from_secs(2))
+            // Jitter keeps a restarted server from meeting every agent at once.
+            .reconnect_delay_callback(|attempts| {
+                Duration::from_millis(fastrand::u64(..=250 * attempts.clamp(1, 8) as u64))
+            })
+            .event_callback(on_event);
+        let addresses: Vec<ServerAddr> = servers.iter().map(|server| server.0.clone()).collect();
+        Ok(Self { client: options.connect(addresses).await.map_err(io::Error::other)?, problem })
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Why there is no connection, in one sentence, or `None` while there is one.
+    pub fn problem(&self) -> watch::Receiver<Option<String>> {
+        self.problem.clone()
+    }
+
+    /// Ends once there has been no connection for longer than a move to another server takes.
+    pub async fn lost(&self) {
+        let mut problem = self.problem();
+        while problem.wait_for(Option::is_some).await.is_ok()
+            && timeout(LOST_AFTER, problem.wait_for(Option::is_none)).await.is_ok_and(|back| back.is_ok())
+        {}
+    }
+}
+
+fn logging_in(login: Login) -> ConnectOptions {
+    match login {
+        Login::Key(seed) => ConnectOptions::with_nkey(seed),
+        Login::Token(path) => ConnectOptions::with_auth_callback(move |_| {
+            let read = tokio::fs::read_to_string(path.clone());
+            async move {
+                let mut auth = Auth::new();
+                auth.token = Some(read.await.map_err(AuthError::new)?.trim().to_owned());
+                Ok(auth)
+            }
+        }),
+    }
+}
+
+fn trusting(options: ConnectOptions, trust: Trust) -> io::Result<ConnectOptions> {
+    match trust {
+        Trust::File(path) => Ok(options.add_root_certificates(path)),
+        Trust::Pem(pem) => {
+            let mut roots = RootCertStore::empty();
+            for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
+                roots.add(certificate.map_err(io::Error::other)?).map_err(io::Error::other)?;
+            }
+            #[expect(deprecated, reason = "ring is what the NATS and Kubernetes clients are built with")]
+            let provider = async_nats::rustls::crypto::ring::default_provider();
+            let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+            Ok(options.tls_client_config(
+                config.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth(),
+            ))
+        }
+    }
+}
+
+/// The client tells only the kind of a failure, as text.
+fn explainer(servers: &[Server], login: &Login) -> impl Fn(&str) -> String + use<> {
+    let servers = servers.iter().map(Server::to_string).collect::<Vec<_>>().join(" or ");
+    let (unreadable, refused) = match login {
+        Login::Token(path) => (
+            format!("cannot read the token for NATS from {}", path.display()),
+            "NATS refused the token: either no controller is running, or its log says why",
+        ),
+        Login::Key(_) => (
+            "cannot sign with the controller's key for NATS".to_owned(),
+            "NATS refused the controller's key: restart NATS with the auth.conf of the Secret keelstone-nats",
+        ),
+    };
+    move |why| {
+        let is = |kind: ConnectErrorKind| why == kind.to_string();
+        match why {
+            _ if is(ConnectErrorKind::Authentication) => unreadable.clone(),
+            _ if is(ConnectErrorKind::AuthorizationViolation) => refused.to_owned(),
+            _ if is(ConnectErrorKind::Io) => format!("cannot reach NATS at {servers}: nothing takes the connection"),
+            _ if is(ConnectErrorKind::Dns) => format!("cannot reach NATS at {servers}: the name does not resolve"),
+            _ => format!("cannot reach NATS at {servers}: {why}"),
+        }
+    }
+}
+
+#[test]
+fn a_server_is_read_as_people_type_it() {
+    for text in ["tls://nats.example:4222", " TLS://NATS.example\r\n", "nats.example", "nats://nats.example:4222"] {
+        assert_eq!(text.parse::<Server>().map(|server| server.to_string()), Ok("nats.example:4222".into()), "{text}");
+    }
+    for text in ["", "tls://", "http://nats", "ws://nats", "tls://me:secret@nats", "nats:port"] {
+        assert!(text.parse::<Server>().is_err(), "{text}");
+    }
+}
