@@ -1,4 +1,4 @@
-# The image of the controller and the agent. `make dist` builds it, and adds programs/ and LICENSE to this folder's copy.
+# The image of the controller and the agent. `make dist` adds programs/ and LICENSE to a copy of this folder.
 # BASE is Debian 13 or a derivative.
 ARG BASE
 FROM ${BASE} AS files

@@ -3,6 +3,9 @@
 {{- if and (eq (dig "parameters" "poolClass" "" $class) "File") (not (and $.Values.agent.filePool.enabled (eq $.Values.agent.filePool.class "File"))) }}
 {{- fail (printf "storageClasses.%s asks for poolClass File, which agent.filePool does not provide; change it, or set storageClasses.%s.enabled=false" $name $name) }}
 {{- end }}
+{{- if and (dig "parameters" "diskType" "" $class) (dig "parameters" "poolClass" "" $class) }}
+{{- fail (printf "storageClasses.%s has both diskType and poolClass; set one of them to null" $name) }}
+{{- end }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
