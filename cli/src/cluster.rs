@@ -1,0 +1,108 @@
+//! Reading from the Kubernetes API, with each failure as one sentence.
+
+use std::error::Error;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+
+use crate::options::Access;
+
+const PATIENCE: Duration = Duration::from_secs(15);
+const PAGE: u32 = 500;
+
+pub trait Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
+
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Object for K {}
+
+pub struct Cluster {
+    pub client: Client,
+    /// Keelstone's own.
+    pub namespace: String,
+    pub server: String,
+}
+
+impl Cluster {
+    pub async fn connect(access: Access) -> Result<Self> {
+        let config = configure(&access).await?;
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let client = Client::try_from(config).map_err(|error| anyhow!("cannot connect to {server}: {error}"))?;
+        Ok(Self { client, namespace: access.namespace, server })
+    }
+
+    pub async fn get<K: Object>(&self, api: Api<K>, name: &str) -> Result<Option<K>> {
+        self.ask::<K, _>(api.get_opt(name)).await
+    }
+
+    /// The objects of all namespaces that match a field selector, which may be empty.
+    pub async fn list<K: Object>(&self, fields: &str) -> Result<Vec<K>> {
+        let api = Api::<K>::all(self.client.clone());
+        let (mut all, mut parameters) = (Vec::new(), ListParams::default().fields(fields).limit(PAGE));
+        loop {
+            let mut page = self.ask::<K, _>(api.list(&parameters)).await?;
+            // They are most of an object's size.
+            page.items.iter_mut().for_each(|object| object.meta_mut().managed_fields = None);
+            all.extend(page.items);
+            parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if parameters.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    async fn ask<K: Object, T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        let (server, kind) = (&self.server, K::plural(&()));
+        let answer = tokio::time::timeout(PATIENCE, request).await.ok();
+        answer.with_context(|| format!("the cluster at {server} did not answer within {PATIENCE:?}"))?.map_err(
+            |error| match error {
+                kube::Error::Api(status) if status.code == 401 => {
+                    anyhow!("the cluster at {server} does not accept your credentials; log in again")
+                }
+                kube::Error::Api(status) if status.code == 403 => {
+                    anyhow!("you lack the right to read {kind}: {}", status.message)
+                }
+                kube::Error::Api(status) => anyhow!("cannot read {kind} from {server}: {}", status.message),
+                kube::Error::SerdeError(error) => {
+                    anyhow!("cannot understand the {kind} at {server}; use the keelstone of its release: {error}")
+                }
+                error => anyhow!("cannot reach the cluster at {server}: {}", root_cause(&error)),
+            },
+        )
+    }
+}
+
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
+
+async fn configure(Access { kubeconfig, context, .. }: &Access) -> Result<Config> {
+    let file = kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    let is_chosen = kubeconfig.is_some() || context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+    if let (Err(KubeconfigError::ReadConfig(..) | KubeconfigError::FindPath), false) = (&file, is_chosen)
+        && let Ok(config) = Config::incluster()
+    {
+        return Ok(config);
+    }
+    let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
+    Config::from_custom_kubeconfig(file.map_err(explain)?, &options).await.map_err(explain)
+}
+
+fn explain(error: KubeconfigError) -> anyhow::Error {
+    match error {
+        KubeconfigError::ReadConfig(cause, path) => {
+            anyhow!("cannot read {}: {cause}; name a kubeconfig with --kubeconfig or KUBECONFIG", path.display())
+        }
+        KubeconfigError::CurrentContextNotSet => {
+            anyhow!("the kubeconfig has no current context; name one with --context")
+        }
+        KubeconfigError::LoadContext(name) => {
+            anyhow!("the kubeconfig has no context {name:?}; `kubectl config get-contexts` lists them")
+        }
+        // The parser's further lines quote the file, which holds keys.
+        error => anyhow!("cannot use the kubeconfig: {}", error.to_string().lines().next().unwrap_or_default()),
+    }
+}

@@ -1,0 +1,69 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap_complete::Shell;
+use keelstone_model::Invalid;
+
+/// Shows the state of Keelstone in a Kubernetes cluster.
+#[derive(Debug, clap::Parser)]
+#[command(name = "keelstone", version)]
+pub struct Options {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+
+    #[command(flatten)]
+    pub(crate) access: Access,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Access {
+    /// The kubeconfig file [default: those in KUBECONFIG, else ~/.kube/config, else the pod's service account]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+
+    /// The namespace that Keelstone is installed in
+    #[arg(short, long, global = true, value_name = "NAME", default_value = "keelstone", value_parser = namespace)]
+    pub namespace: String,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// Shows what is wrong, then the leader, volumes, disks, nodes and pools
+    #[command(after_help = "Exits with 0 if nothing is wrong, 1 if something is, and 2 if it cannot tell.")]
+    Status {
+        /// The format. Text shortens long lists, and JSON does not
+        #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+        output: Format,
+    },
+
+    /// Prints this release's CustomResourceDefinitions as YAML
+    Crds,
+
+    /// Prints a script that completes this command in a shell
+    #[command(after_help = "For bash, add `source <(keelstone completions bash)` to ~/.bashrc.")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+/// The name becomes part of a URL, so it is checked here.
+fn namespace(text: &str) -> Result<String, Invalid> {
+    let name = text.trim();
+    if name.is_empty() || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+        return Err(Invalid("a namespace's name is made of lower-case letters, digits and hyphens".into()));
+    }
+    Ok(name.into())
+}

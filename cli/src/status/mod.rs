@@ -1,0 +1,80 @@
+//! `keelstone status`: reads the cluster once, and sums it up.
+
+mod problems;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::jiff::Timestamp;
+use keelstone_api::{AnyVolume, LEASE, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume};
+use kube::{Api, ResourceExt};
+use summary::Summary;
+
+use crate::cluster::{Cluster, Object};
+
+/// All that a summary is made from.
+#[derive(Default)]
+struct Snapshot {
+    /// When the Lease was read.
+    now: Timestamp,
+    namespace: String,
+    lease: Option<Lease>,
+    crds: Vec<CustomResourceDefinition>,
+    nodes: Vec<LocalStorageNode>,
+    disks: Vec<LocalDisk>,
+    disk_claims: Vec<LocalDiskClaim>,
+    pool_volumes: Vec<LocalVolume>,
+    disk_volumes: Vec<LocalDiskVolume>,
+    claims: Vec<PersistentVolumeClaim>,
+    /// The `ProvisioningFailed` events.
+    refusals: Vec<Event>,
+}
+
+impl Snapshot {
+    fn volumes(&self) -> impl Iterator<Item = AnyVolume<'_>> {
+        self.pool_volumes.iter().map(AnyVolume::Pool).chain(self.disk_volumes.iter().map(AnyVolume::Disk))
+    }
+}
+
+pub async fn read(cluster: &Cluster) -> Result<Summary> {
+    let mut crds = Vec::new();
+    for wanted in keelstone_api::crds() {
+        crds.extend(cluster.get(Api::all(cluster.client.clone()), &wanted.name_any()).await?);
+    }
+    let lease = cluster.get(Api::namespaced(cluster.client.clone(), &cluster.namespace), LEASE).await?;
+    let now = Timestamp::now();
+    ensure!(lease.is_some() || !crds.is_empty(), "Keelstone is not installed in the cluster at {}", cluster.server);
+    let (nodes, disks, disk_claims, pool_volumes, disk_volumes, claims, refusals) = tokio::try_join!(
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds),
+        cluster.list(""),
+        cluster.list("reason=ProvisioningFailed"),
+    )?;
+    let namespace = cluster.namespace.clone();
+    let snapshot = Snapshot {
+        now,
+        namespace,
+        lease,
+        crds,
+        nodes,
+        disks,
+        disk_claims,
+        pool_volumes,
+        disk_volumes,
+        claims,
+        refusals,
+    };
+    Ok(Summary::of(&snapshot))
+}
+
+async fn list_if_defined<K: Object>(cluster: &Cluster, crds: &[CustomResourceDefinition]) -> Result<Vec<K>> {
+    if crds.iter().any(|crd| crd.spec.names.kind == K::kind(&())) { cluster.list("").await } else { Ok(Vec::new()) }
+}

@@ -1,0 +1,165 @@
+//! What counts as wrong. Causes come before their effects: the installation, nodes, disks, volumes, claims.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use keelstone_api::{AnyVolume, LEASE, crd_gap};
+use keelstone_model::DRIVER;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde::Serialize;
+
+use super::Snapshot;
+use super::summary::Leader;
+
+/// Until then, a new object without a status or a volume is just new.
+const ORDINARY_WAIT: SignedDuration = SignedDuration::from_secs(60);
+/// Kubernetes sets it once a claim is due a volume.
+const PROVISIONER_ANNOTATION: &str = "volume.kubernetes.io/storage-provisioner";
+
+#[derive(Debug, Serialize)]
+pub struct Problem {
+    pub kind: &'static str,
+    pub name: String,
+    /// The claim that suffers, as `namespace/name`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub claim: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Problem {
+    fn new(kind: &'static str, name: &str, reason: &str, message: &str) -> Self {
+        Self { kind, name: name.into(), claim: String::new(), reason: reason.into(), message: message.into() }
+    }
+
+    fn affecting(self, claim: &str) -> Self {
+        Self { claim: claim.into(), ..self }
+    }
+}
+
+pub(super) fn find(snapshot: &Snapshot, leader: Option<&Leader>) -> Vec<Problem> {
+    let finders = [crds, nodes, disks, disk_claims, volumes, claims];
+    let sorted = finders.into_iter().flat_map(|finder| {
+        let mut found = finder(snapshot);
+        found.sort_by(|a, b| (a.kind, &a.reason, &a.claim, &a.name).cmp(&(b.kind, &b.reason, &b.claim, &b.name)));
+        found
+    });
+    leadership(snapshot, leader).into_iter().chain(sorted).collect()
+}
+
+fn leadership(snapshot: &Snapshot, leader: Option<&Leader>) -> Option<Problem> {
+    let why = match (leader, &snapshot.lease) {
+        (Some(leader), _) if leader.fresh => return None,
+        (Some(leader), _) => format!("{} last renewed it {} s ago", leader.name, leader.renewed_seconds_ago),
+        (None, Some(_)) => "no controller holds it".into(),
+        (None, None) => format!("it is not in namespace {} (name another with -n)", snapshot.namespace),
+    };
+    Some(Problem::new("Lease", LEASE, "NoLeader", &format!("{why}, so the rest may be out of date")))
+}
+
+fn crds(snapshot: &Snapshot) -> Vec<Problem> {
+    let gap = |wanted| {
+        let name = ResourceExt::name_any(&wanted);
+        let installed = snapshot.crds.iter().find(|crd| crd.name_any() == name);
+        let reason = if installed.is_some() { "Outdated" } else { "Missing" };
+        Some(Problem::new("CustomResourceDefinition", &name, reason, &crd_gap(&wanted, installed)?))
+    };
+    keelstone_api::crds().into_iter().filter_map(gap).collect()
+}
+
+/// A problem for each condition that is false for a reason that is not `ordinary`.
+fn unmet(kind: &'static str, name: &str, conditions: &[Condition], ordinary: &[&str]) -> Vec<Problem> {
+    let unmet = conditions.iter().filter(|it| it.status == "False" && !ordinary.contains(&it.reason.as_str()));
+    let mut problems: Vec<_> = unmet.map(|it| Problem::new(kind, name, &it.reason, &it.message)).collect();
+    problems.dedup_by(|a, b| a.reason == b.reason);
+    problems
+}
+
+fn nodes(snapshot: &Snapshot) -> Vec<Problem> {
+    const KIND: &str = "LocalStorageNode";
+    if snapshot.nodes.is_empty() {
+        return vec![Problem::new(KIND, "", "NoNodes", "no agent has reported; look at the agents' pods")];
+    }
+    let reported = snapshot.nodes.iter().filter_map(|node| Some((node.name_any(), node.status.as_ref()?)));
+    reported.flat_map(|(name, status)| unmet(KIND, &name, &status.conditions, &[])).collect()
+}
+
+fn disks(snapshot: &Snapshot) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for disk in &snapshot.disks {
+        let Some(status) = &disk.status else { continue };
+        // A disk that was never claimed may hold anything, as the system's own does.
+        let mut conditions = status.conditions.clone();
+        conditions.retain(|it| disk.spec.config.is_some() || it.type_ != "Ready");
+        let found = unmet("LocalDisk", &disk.name_any(), &conditions, &["Wiping", "NodeOffline"]);
+        problems.extend(found.into_iter().map(|problem| problem.affecting(&status.claim)));
+    }
+    problems
+}
+
+fn disk_claims(snapshot: &Snapshot) -> Vec<Problem> {
+    let reported = snapshot.disk_claims.iter().filter_map(|claim| Some((claim, claim.status.as_ref()?)));
+    let found = reported.flat_map(|(claim, status)| {
+        let ordinary: &[&str] = if claim.spec.standing { &["Claiming", "NoDisks"] } else { &["Claiming"] };
+        unmet("LocalDiskClaim", &claim.name_any(), &status.conditions, ordinary)
+    });
+    found.collect()
+}
+
+fn volumes(snapshot: &Snapshot) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for volume in snapshot.volumes() {
+        let kind = match volume {
+            AnyVolume::Pool(_) => "LocalVolume",
+            AnyVolume::Disk(_) => "LocalDiskVolume",
+        };
+        let found = match volume.status() {
+            Some(status) => unmet(kind, volume.name(), &status.conditions, &["Deleting"]),
+            None if is_overdue(volume.metadata(), snapshot.now) => {
+                vec![Problem::new(kind, volume.name(), "NoStatus", "the controller has not written its status")]
+            }
+            None => Vec::new(),
+        };
+        problems.extend(found.into_iter().map(|problem| problem.affecting(claim_of(volume))));
+    }
+    problems
+}
+
+fn claim_of(volume: AnyVolume<'_>) -> &str {
+    volume.config().map_or("", |config| &config.claim)
+}
+
+/// Claims that have no volume to speak for them.
+fn claims(snapshot: &Snapshot) -> Vec<Problem> {
+    let served: BTreeSet<&str> = snapshot.volumes().map(AnyVolume::name).collect();
+    let mut refusals: Vec<&Event> = snapshot.refusals.iter().collect();
+    refusals.sort_by_key(|event| event.last_timestamp.clone().or(event.creation_timestamp()));
+    let latest: BTreeMap<_, _> = refusals.iter().map(|it| (it.involved_object.uid.as_ref(), &it.message)).collect();
+
+    let problem = |claim: &PersistentVolumeClaim| {
+        let (spec, uid) = (claim.spec.as_ref()?, claim.metadata.uid.as_ref()?);
+        let is_due = claim.annotations().get(PROVISIONER_ANNOTATION).is_some_and(|name| name == DRIVER)
+            && spec.volume_name.as_deref().is_none_or(str::is_empty)
+            && claim.metadata.deletion_timestamp.is_none()
+            && !served.contains(format!("pvc-{uid}").as_str());
+        let (reason, message) = match latest.get(&Some(uid)) {
+            _ if !is_due => return None,
+            Some(message) => ("ProvisioningFailed", message.as_deref().unwrap_or_default()),
+            // A populator takes as long as it takes.
+            None if spec.data_source_ref.is_none() && is_overdue(&claim.metadata, snapshot.now) => {
+                ("Pending", "it has no volume yet")
+            }
+            None => return None,
+        };
+        let name = format!("{}/{}", claim.namespace()?, claim.name_any());
+        Some(Problem::new("PersistentVolumeClaim", &name, reason, message).affecting(&name))
+    };
+    snapshot.claims.iter().filter_map(problem).collect()
+}
+
+fn is_overdue(metadata: &ObjectMeta, now: Timestamp) -> bool {
+    metadata.creation_timestamp.as_ref().is_some_and(|made| now.duration_since(made.0) > ORDINARY_WAIT)
+}
