@@ -25,17 +25,18 @@ pub struct ClassParameters {
 
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
-const ACCEPTED: [&str; 10] = [
-    "poolClass",
-    "diskType",
-    FS_TYPE,
-    "thin",
-    "minCap",
-    "replicaNumber",
-    "convertible",
-    "poolType",
-    "volumeKind",
-    "striped",
+/// Each parameter's name, what it takes and does, and its default.
+const ACCEPTED: [(&str, &str, &str); 10] = [
+    ("poolClass", "The pool: `NVMe`, `SSD`, `HDD` or `File`.", "The first of these that any node has"),
+    ("diskType", "`NVMe`, `SSD` or `HDD` asks for a whole disk. Not with `poolClass` or `thin`.", ""),
+    (FS_TYPE, "`ext4`, or `xfs` for volumes of at least 300Mi.", "`ext4`"),
+    ("thin", "`true` makes a sparse file. It is still charged in full.", "`false`"),
+    ("minCap", "A floor on each claim's size, such as `1Gi`.", ""),
+    ("replicaNumber", "The number of copies. Only `1`.", "`1`"),
+    ("convertible", "Whether copies can be added. Only `false`.", "`false`"),
+    ("poolType", "Only `REGULAR`. It has no effect.", ""),
+    ("volumeKind", "Only `LVM`. It has no effect.", ""),
+    ("striped", "`true` or `false`. It has no effect.", ""),
 ];
 
 /// Parameters of features that this release lacks, with the value, if any, that asks for nothing.
@@ -53,6 +54,16 @@ const UNSUPPORTED: [(&str, &str, &str); 10] = [
 ];
 
 impl ClassParameters {
+    /// For the reference: each parameter's name, meaning and default, in Markdown.
+    pub fn described() -> impl Iterator<Item = [String; 3]> {
+        let accepted = ACCEPTED.map(|(name, meaning, default)| [name, meaning, default].map(String::from));
+        let refused = UNSUPPORTED.map(|(name, off, feature)| {
+            let default = if off.is_empty() { String::new() } else { format!("`{off}`") };
+            [name.into(), format!("Leave it unset: this release does not support {feature}."), default]
+        });
+        accepted.into_iter().chain(refused)
+    }
+
     pub fn parse(parameters: &BTreeMap<String, String>) -> Result<Self, Invalid> {
         let given = Given::sort(parameters)?;
         let flag = |text: &str| one_of(text, &[("true", true), ("false", false)]);
@@ -88,11 +99,11 @@ struct Given<'a>(BTreeMap<&'static str, &'a str>);
 
 impl<'a> Given<'a> {
     fn sort(parameters: &'a BTreeMap<String, String>) -> Result<Self, Invalid> {
-        let mut given = BTreeMap::new();
+        let (mut given, accepted) = (BTreeMap::new(), ACCEPTED.map(|(name, ..)| name));
         for (key, value) in parameters {
             let (key, value) = (key.trim(), value.trim());
             let field = format!("parameter {key}");
-            if let Some(name) = ACCEPTED.into_iter().find(|name| name.eq_ignore_ascii_case(key)) {
+            if let Some(name) = accepted.into_iter().find(|name| name.eq_ignore_ascii_case(key)) {
                 if given.insert(name, value).is_some_and(|other| !other.eq_ignore_ascii_case(value)) {
                     return Err(Invalid(format!("parameter {name} is given twice with different values; remove one")));
                 }
@@ -100,7 +111,7 @@ impl<'a> Given<'a> {
                 refuse_unsupported(&[(&field, !value.is_empty() && !value.eq_ignore_ascii_case(off), feature)])?;
             } else {
                 refuse_unsupported(&[(&field, key.starts_with("csi.storage.") && key.contains("secret"), "secrets")])?;
-                return Err(Invalid(format!("unknown parameter {key:?}; use one of {}", ACCEPTED.join(", "))));
+                return Err(Invalid(format!("unknown parameter {key:?}; use one of {}", accepted.join(", "))));
             }
         }
         Ok(Self(given))

@@ -41,6 +41,7 @@ pub struct HostMount {
     /// ext4 or xfs. Unset takes what the volume has, or ext4.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub fs_type: String,
+    /// Mount options, such as noatime.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<String>,
 }
@@ -60,9 +61,11 @@ pub struct VolumeConfig {
     /// Starts at 0 and rises with each change.
     #[schemars(range(min = 0))]
     pub version: i64,
+    /// The volume's name.
     pub volume_name: String,
     /// The size that nodes provide.
     pub required_capacity_bytes: i64,
+    /// Copies may be added. Always false in this release.
     pub convertible: bool,
     /// -1 for a volume with one copy that is not convertible.
     #[serde(rename = "resourceID")]
@@ -71,27 +74,31 @@ pub struct VolumeConfig {
     pub ready_to_initialize: bool,
     /// The volume may be mounted, and its data is never made anew.
     pub initialized: bool,
+    /// The copies, and their nodes.
     #[schemars(length(max = 5))]
     pub replicas: Vec<VolumeReplica>,
     /// Names the data on disk, whatever becomes of this object.
     #[serde(rename = "volumeUID", default)]
     pub volume_uid: String,
+    /// The id of the cluster that the data belongs to.
     #[serde(rename = "clusterID", default)]
     pub cluster_id: String,
-    /// Set for a volume in a pool.
+    /// The pool that holds it, for a volume in a pool.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pool_name: String,
-    /// Set for a whole disk.
+    /// The LocalDisk that holds it, for a whole disk.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub local_disk_name: String,
-    /// What is written on that disk.
+    /// The identity written on the whole disk that holds it.
     #[serde(rename = "diskID", default, skip_serializing_if = "String::is_empty")]
     pub disk_id: String,
+    /// Follows spec.thin.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub thin: bool,
     /// The claim, as namespace/name.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub claim: String,
+    /// Follows spec.hostMount.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_mount: Option<HostMount>,
     /// Follows spec.delete.
@@ -110,14 +117,20 @@ pub struct VolumeConfig {
 pub struct VacatedCopy {
     /// The version of the order that deletes it.
     pub version: i64,
+    /// The node that holds it.
     pub hostname: String,
+    /// Names its data on disk.
     #[serde(rename = "volumeUID")]
     pub volume_uid: String,
+    /// Stored with its data; empty if it was never initialized.
     #[serde(rename = "copyID")]
     pub copy_id: String,
+    /// The room that it takes.
     pub required_capacity_bytes: i64,
+    /// Its pool, for a copy in a pool.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pool_name: String,
+    /// The identity of its disk, for a whole disk.
     #[serde(rename = "diskID", default, skip_serializing_if = "String::is_empty")]
     pub disk_id: String,
 }
@@ -132,8 +145,11 @@ impl VacatedCopy {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct VolumeReplica {
+    /// The copy's number within the volume.
     pub id: i64,
+    /// The node that holds it.
     pub hostname: String,
+    /// That node's storage address.
     pub ip: String,
     /// The node that mounts the volume.
     pub primary: bool,

@@ -25,7 +25,9 @@ use crate::config::uuid;
 #[x_kube(validation = Rule::new("has(self.config) || !has(oldSelf.config)").message("spec.config cannot be removed"))]
 #[serde(rename_all = "camelCase")]
 pub struct LocalDiskSpec {
+    /// The node that has the disk.
     pub node_name: String,
+    /// The disk's links, such as those in /dev/disk/by-id.
     pub dev_links: Vec<String>,
     /// The identity written on a claimed disk.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -33,13 +35,16 @@ pub struct LocalDiskSpec {
     /// The kernel name just now. It is only shown, never relied on.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub device_path: String,
-    /// The kernel name before that.
+    /// The kernel name that it had before.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pre_device_path: String,
+    /// The device's major number just now.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub major: String,
+    /// The device's minor number just now.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub minor: String,
+    /// The disk's size, in bytes.
     #[serde(default)]
     pub capacity: i64,
     /// local-disk-manager, reserved, or system for a disk that holds something else.
@@ -51,13 +56,16 @@ pub struct LocalDiskSpec {
     /// Moves the disk's data away. Refused by this release.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drain: bool,
+    /// Whether the disk is on its node. Unknown while the node's agent does not answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<DiskPresence>,
     /// The LocalDiskClaim that took it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim_ref: Option<ObjectReference>,
+    /// The disk has a partition table, as every claimed disk does.
     #[serde(default)]
     pub partitioned: bool,
+    /// What the hardware says about itself.
     #[serde(default)]
     pub disk_attributes: DiskAttributes,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,16 +85,22 @@ pub struct DiskAttributes {
     /// HDD, SSD or NVMe.
     #[serde(rename = "type", skip_serializing_if = "String::is_empty")]
     pub class: String,
+    /// Always disk.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub dev_type: String,
+    /// The maker.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub vendor: String,
+    /// The model.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub model_name: String,
+    /// The serial number.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub serial_number: String,
+    /// The World Wide Name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub wwn: String,
+    /// How the disk is attached.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub protocol: String,
 }
@@ -96,10 +110,13 @@ pub struct DiskAttributes {
 #[x_kube(validation = Rule::new("self.version > oldSelf.version || self == oldSelf")
     .message("only the controller writes spec.config, and each change raises its version"))]
 pub struct DiskConfig {
+    /// Rises with each change.
     #[schemars(range(min = 0))]
     pub version: i64,
+    /// The identity to write on the disk.
     #[serde(rename = "diskID")]
     pub disk_id: String,
+    /// The id of the cluster that claims it.
     #[serde(rename = "clusterID")]
     pub cluster_id: String,
     /// Zero the whole disk before its first use.
@@ -113,6 +130,7 @@ pub struct DiskConfig {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalDiskStatus {
+    /// Whether the disk can be claimed, or has been.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim_state: Option<ClaimState>,
     /// The volume on it.

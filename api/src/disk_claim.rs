@@ -20,6 +20,7 @@ pub struct LocalDiskClaimSpec {
     /// Set this or nodeSelector.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub node_name: String,
+    /// A label selector for the nodes whose disks are taken. Set this or nodeName.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
     /// local-disk-manager for whole-disk volumes, or reserved. This release refuses local-storage.
@@ -53,6 +54,7 @@ pub struct DiskDescription {
     /// The greatest size of each disk, in bytes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_capacity: Option<i64>,
+    /// The names of LocalDisks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub local_disk_names: Vec<String>,
     /// Patterns for the disk's kernel name or any of its links, such as /dev/disk/by-id/nvme-*.
@@ -62,6 +64,7 @@ pub struct DiskDescription {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LocalDiskClaimStatus {
+    /// Pending until it has a disk, Extending while more are being prepared, and otherwise Bound.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<DiskClaimState>,
     /// What became of the disks on the chosen nodes, those taken first. At most 100 are listed.
@@ -84,7 +87,10 @@ pub enum DiskClaimState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DiskVerdict {
+    /// The LocalDisk's name.
     pub name: String,
+    /// The claim took it.
     pub matched: bool,
+    /// Why it was or was not taken.
     pub message: String,
 }

@@ -47,8 +47,10 @@ pub struct LocalDiskVolumeSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalDiskVolumeStatus {
+    /// Ready while the volume can be used; otherwise the condition Ready says why not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<DiskVolumeState>,
+    /// The LocalDisk that holds it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub local_disk_name: String,
     /// The disk's kernel name just now. It is only shown, never relied on.

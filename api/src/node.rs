@@ -19,8 +19,10 @@ use crate::Accessibility;
 #[kube(printcolumn(name = "Status", type_ = "string", json_path = ".status.state"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 pub struct LocalStorageNodeSpec {
+    /// The Node's name.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub hostname: String,
+    /// The address at which other nodes reach this one's storage.
     #[serde(rename = "storageIP", default, skip_serializing_if = "String::is_empty")]
     pub storage_ip: String,
     #[serde(default)]
@@ -34,7 +36,9 @@ pub struct LocalStorageNodeSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct NodeTopology {
+    /// The label topology.kubernetes.io/zone, or "default".
     pub zone: String,
+    /// The label topology.kubernetes.io/region, or "default".
     pub region: String,
 }
 
@@ -47,6 +51,7 @@ impl Default for NodeTopology {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalStorageNodeStatus {
+    /// Ready while the node's agent answers, and otherwise Offline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<NodeState>,
     /// By name: LocalStorage_Pool or, for whole disks, LocalDisk_Pool, followed by the class.
@@ -70,28 +75,38 @@ pub enum NodeState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
+    /// The pool's name.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
     /// HDD, SSD, NVMe or File.
     pub class: String,
+    /// Always REGULAR.
     #[serde(rename = "type")]
     pub kind: String,
+    /// The folder of a file pool.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub path: String,
+    /// The pool's size. A missing disk is not counted.
     pub total_capacity_bytes: i64,
     /// Promised to volumes, whether or not they have filled it.
     pub used_capacity_bytes: i64,
+    /// What new volumes can still be given.
     pub free_capacity_bytes: i64,
     /// Still to be zeroed before it is free.
     #[serde(default)]
     pub wiping_bytes: i64,
     /// The largest volume that fits now.
     pub volume_capacity_bytes_limit: i64,
+    /// The most volumes that it can hold.
     pub total_volume_count: i64,
+    /// How many volumes it holds.
     pub used_volume_count: i64,
+    /// How many more it can hold.
     pub free_volume_count: i64,
+    /// The names of its volumes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<String>,
+    /// The disks that are claimed for whole-disk volumes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<PoolDisk>,
 }
@@ -99,9 +114,12 @@ pub struct Pool {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolDisk {
+    /// The disk's kernel name just now.
     pub dev_path: String,
+    /// HDD, SSD or NVMe.
     #[serde(rename = "type")]
     pub class: String,
+    /// The disk's size.
     pub capacity_bytes: i64,
     /// Available, InUse or Offline.
     pub state: String,
@@ -110,7 +128,10 @@ pub struct PoolDisk {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UnknownVolume {
+    /// The name that its volume had.
     pub name: String,
+    /// Names the data on disk.
     pub uid: String,
+    /// The room that it takes.
     pub capacity_bytes: i64,
 }

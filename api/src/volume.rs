@@ -40,8 +40,10 @@ pub struct LocalVolumeSpec {
     pub convertible: bool,
     #[serde(default)]
     pub accessibility: Accessibility,
+    /// The namespace of the claim that it was made for.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pvc_namespace: String,
+    /// The name of the claim that it was made for.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pvc_name: String,
     /// Keeps volumes on the same nodes. Refused by this release.
@@ -69,8 +71,10 @@ pub struct LocalVolumeSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VolumeQos {
+    /// Bytes a second.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub throughput: String,
+    /// Operations a second.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub iops: String,
 }
@@ -79,7 +83,9 @@ pub struct VolumeQos {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VolumeEncrypt {
+    /// Encrypts the volume.
     pub enable: bool,
+    /// The format of the encryption.
     #[serde(rename = "type")]
     #[schemars(extend("enum" = ["LUKS"]))]
     pub kind: String,
@@ -101,6 +107,7 @@ pub struct ThinOrigin {
     /// volume or snapshot.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub origin_type: String,
+    /// The name of the volume or snapshot.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub origin_id: String,
 }
@@ -109,16 +116,19 @@ pub struct ThinOrigin {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("required" = ["rawblock"]))]
 pub struct LocalVolumeStatus {
+    /// Ready while the volume can be used; otherwise the condition Ready says why not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<VolumeState>,
     /// The copies' names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replicas: Vec<String>,
+    /// Each copy in detail.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub copies: Vec<CopyStatus>,
     /// The node where it is mounted, if any.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub published_node: String,
+    /// The filesystem on it, once it has one.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub fs_type: String,
     /// It has been used as a block device.
@@ -140,8 +150,11 @@ pub enum VolumeState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CopyStatus {
+    /// The volume's name and the copy's number.
     pub name: String,
+    /// The node that holds it.
     pub node_name: String,
+    /// Ready while the copy can be used.
     pub state: VolumeState,
     /// The device that is mounted, while there is one.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -13,8 +13,10 @@ pub struct SharedStatus {
     /// As last measured while the filesystem was mounted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_capacity_bytes: Option<i64>,
+    /// The filesystem's inodes, as last measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_inode: Option<i64>,
+    /// Its inodes in use, as last measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_inode: Option<i64>,
     /// Where pods and spec.hostMount have it mounted.
@@ -28,14 +30,18 @@ pub struct SharedStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MountPoint {
+    /// The path on the node.
     pub target_path: String,
     /// The filesystem's type.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub fs_tye: String,
+    /// The options that were asked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mount_options: Vec<String>,
+    /// How the volume is used there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume_cap: Option<VolumeCapability>,
+    /// Mounted, or NotReady while the mount waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<MountPhase>,
 }
@@ -46,6 +52,7 @@ pub struct VolumeCapability {
     /// The CSI access mode's number; 1 is a single node's writer.
     #[serde(default)]
     pub access_mode: i32,
+    /// As a block device, or as a mounted filesystem.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub access_type: Option<AccessType>,
 }

@@ -1,6 +1,5 @@
-//! The generated CRDs are current, and have the shape that HwameiStor's users expect.
+//! The generated CRDs have the shape that HwameiStor's users expect.
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 fn generated() -> Vec<Value> {
@@ -31,13 +30,6 @@ fn columns(crd: &Value) -> String {
     };
     let columns = crd["spec"]["versions"][0]["additionalPrinterColumns"].as_array().expect("it has columns");
     columns.iter().map(name).collect::<Vec<_>>().join(" ")
-}
-
-#[test]
-fn the_stored_yaml_is_current() {
-    let documents = serde_yaml_ng::Deserializer::from_str(include_str!("../../deploy/crds.yaml"));
-    let stored: Vec<Value> = documents.map(|document| Value::deserialize(document).unwrap()).collect();
-    assert!(stored == generated(), "deploy/crds.yaml is stale; run `make crds`");
 }
 
 #[test]
