@@ -115,7 +115,7 @@ services:
     ports: ["127.0.0.1:19803:9808"]
     networks: {cluster: {ipv4_address: 10.231.0.13}}
 
-  # Start it with deploy/dev/trace-viewer, which installs it and stops `traces`, whose address it takes.
+  # Start it with deploy/dev/trace-viewer/run, which installs it and stops `traces`, whose address it takes.
   trace-viewer:
     <<: *common
     profiles: [trace-viewer]
@@ -127,6 +127,7 @@ services:
       PHOENIX_ALLOW_EXTERNAL_RESOURCES: "false"
       PHOENIX_ALLOWED_SANDBOX_PROVIDERS: NONE
       PHOENIX_DISABLE_AGENT_ASSISTANT: "true"
+      PHOENIX_AGENTS_DISABLE_BASH: "true"
       PHOENIX_ENABLE_MCP_SERVER: "false"
     cap_drop: [ALL]
     volumes: ["./target/dev/trace-viewer:/opt/trace-viewer:ro"]
