@@ -63,7 +63,16 @@ impl Link {
     /// Returns at once, and keeps trying to reach a server for ever.
     pub async fn open(servers: &[Server], name: &str, login: Login, trust: Trust) -> io::Result<Self> {
         let (report, problem) = watch::channel(Some("it is connecting to NATS".to_owned()));
-        let explain = explainer(servers, &login);
+        let (io_error, last_io_error) = watch::channel(String::from("trying again"));
+        let explain = explainer(servers, &login, last_io_error);
+        // Events name only the kind of an I/O error, and a bad certificate is one. Its text is in the list of servers.
+        let before_attempt = move |servers: Vec<async_nats::Server>, _| {
+            let prefix = format!("{}: ", ConnectErrorKind::Io);
+            if let Some(text) = servers.iter().find_map(|it| it.last_error.as_ref()?.strip_prefix(&prefix)) {
+                io_error.send_replace(text.to_owned());
+            }
+            std::future::ready(None)
+        };
         let on_event = move |event| {
             match event {
                 Event::Connected => drop(report.send_replace(None)),
@@ -86,6 +95,7 @@ impl Link {
             .reconnect_delay_callback(|attempts| {
                 Duration::from_millis(fastrand::u64(..=250 * attempts.clamp(1, 8) as u64))
             })
+            .reconnect_to_server_callback(before_attempt)
             .event_callback(on_event);
         let addresses: Vec<ServerAddr> = servers.iter().map(|server| server.0.clone()).collect();
         Ok(Self { client: options.connect(addresses).await.map_err(io::Error::other)?, problem })
@@ -141,8 +151,8 @@ fn trusting(options: ConnectOptions, trust: Trust) -> io::Result<ConnectOptions>
     }
 }
 
-/// The client tells only the kind of a failure, as text.
-fn explainer(servers: &[Server], login: &Login) -> impl Fn(&str) -> String + use<> {
+/// Turns the client's name for a failure into a sentence.
+fn explainer(servers: &[Server], login: &Login, io_error: watch::Receiver<String>) -> impl Fn(&str) -> String + use<> {
     let servers = servers.iter().map(Server::to_string).collect::<Vec<_>>().join(" or ");
     let (unreadable, refused) = match login {
         Login::Token(path) => (
@@ -159,7 +169,7 @@ fn explainer(servers: &[Server], login: &Login) -> impl Fn(&str) -> String + use
         match why {
             _ if is(ConnectErrorKind::Authentication) => unreadable.clone(),
             _ if is(ConnectErrorKind::AuthorizationViolation) => refused.to_owned(),
-            _ if is(ConnectErrorKind::Io) => format!("cannot reach NATS at {servers}: nothing takes the connection"),
+            _ if is(ConnectErrorKind::Io) => format!("cannot reach NATS at {servers}: {}", *io_error.borrow()),
             _ if is(ConnectErrorKind::Dns) => format!("cannot reach NATS at {servers}: the name does not resolve"),
             _ => format!("cannot reach NATS at {servers}: {why}"),
         }

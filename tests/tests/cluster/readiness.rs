@@ -18,11 +18,7 @@ async fn an_agent_says_what_it_lacks_and_recovers_in_place() -> Result<()> {
     let c = Cluster::exclusive().await?;
     let (node, agent) = (c.node("node-1"), c.node("node-1").agent());
     for (environment, arguments, words) in [
-        (
-            &["NATS_URL=tls://127.0.0.1:1"][..],
-            &[][..],
-            "cannot reach NATS at 127.0.0.1:1: nothing takes the connection",
-        ),
+        (&["NATS_URL=tls://127.0.0.1:1"][..], &[][..], "cannot reach NATS at 127.0.0.1:1: Connection refused"),
         (&[], &["--nats-ca", "/pki/ca.crt"], "UnknownIssuer"),
         (&[], &["--nats-token", "/run/no-token"], "cannot read the token for NATS from /run/no-token"),
     ] {
