@@ -4,6 +4,8 @@ use crate::Bytes;
 
 pub const MESSAGE_BYTES: usize = 512 * 1024;
 pub const VOLUMES_PER_NODE: usize = 1000;
+/// Keeps one agent from filling etcd.
+pub const DISKS_PER_NODE: usize = 1000;
 /// Volumes, disks and recent deletions together.
 pub const REPORTS_PER_NODE: usize = 100_000;
 pub const MOUNTS_PER_VOLUME: usize = 128;

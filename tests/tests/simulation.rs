@@ -18,6 +18,7 @@ fn it_converges_never_overcommits_and_never_destroys_or_recreates_data_without_a
         "controller crash",
         "data destroyed",
         "data found again",
+        "deposed leader",
         "first mount",
         "lost ledger",
         "reboot",

@@ -7,7 +7,7 @@ use keelstone_api::{
     ClaimState, DiskAttributes, DiskConfig, DiskOwner, DiskPresence, LocalDisk, LocalDiskClaim, LocalDiskSpec,
     LocalDiskStatus, refuse_unsupported,
 };
-use keelstone_model::{DiskReport, DiskState, DiskUse, NodeName, Order, Problem, Trace};
+use keelstone_model::{DiskReport, DiskState, DiskUse, NodeName, Order, Problem, Trace, limits};
 use kube::ResourceExt;
 
 use crate::Controller;
@@ -25,13 +25,13 @@ impl Controller {
             return;
         }
         let reports: Vec<DiskReport> = self.fleet.live(node).into_iter().flat_map(|it| it.disks()).cloned().collect();
-        for report in &reports {
-            if self.cache.get::<LocalDisk>("", &report.name).is_none() {
-                let mut disk =
-                    LocalDisk::new(&report.name, LocalDiskSpec { node_name: node.to_string(), ..Default::default() });
-                self.describe(&mut disk.spec, report);
-                self.create(disk);
-            }
+        let room = limits::DISKS_PER_NODE.saturating_sub(self.cache.all_on::<LocalDisk>(node).len());
+        let unlisted = reports.iter().filter(|report| self.cache.get::<LocalDisk>("", &report.name).is_none());
+        for report in unlisted.take(room).collect::<Vec<_>>() {
+            let spec = LocalDiskSpec { node_name: node.to_string(), ..Default::default() };
+            let mut disk = LocalDisk::new(&report.name, spec);
+            self.describe(&mut disk.spec, report);
+            self.create(disk);
         }
         for disk in self.cache.all_on::<LocalDisk>(node) {
             let report = reports.iter().find(|report| report.name == disk.name_any());

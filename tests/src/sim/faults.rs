@@ -11,6 +11,9 @@ impl World {
         if self.unlucky(if is_writing { 0.02 } else { 0.002 }) && self.controller.take().is_some() {
             self.count("controller crash");
         }
+        if self.unlucky(if is_writing { 0.02 } else { 0.002 }) && self.sleeper.is_none() {
+            self.sleeper = self.controller.take();
+        }
         if self.unlucky(if self.is_bus_up { 0.003 } else { 0.05 }) {
             self.set_bus(!self.is_bus_up);
         }
@@ -36,6 +39,20 @@ impl World {
             self.count("rebuilt node");
             self.nodes[node].rebuild();
         }
+    }
+
+    /// Worse than a real one, it not only finishes its requests but takes one more step before it notices.
+    pub(super) fn wake_sleeper(&mut self) -> Result<()> {
+        let wakes = self.unlucky(0.02);
+        let Some(mut sleeper) = self.sleeper.take_if(|_| wakes) else { return Ok(()) };
+        self.count("deposed leader");
+        let output = sleeper.controller.step(self.now);
+        for write in sleeper.writes.iter().chain(&output.writes) {
+            let volumes = self.api.volumes().count();
+            self.api.write(write)?;
+            self.has_stale_volume |= self.api.volumes().count() > volumes;
+        }
+        self.send_down(output.messages)
     }
 
     fn set_bus(&mut self, is_up: bool) {

@@ -1,7 +1,8 @@
 //! The real controller and agent logic in a simulated world, where a seed decides everything that happens.
 //!
-//! Messages are lost, repeated and reordered; watches lag; writes time out; the controller crashes between
-//! any two steps and an agent between any two operations on its host; nodes reboot or are rebuilt; disks trade names.
+//! Messages are lost, repeated and reordered; watches lag; writes time out; the controller crashes or is deposed
+//! between any two steps, and an agent crashes between any two operations on its host; nodes reboot or are rebuilt;
+//! disks trade names.
 
 mod api;
 mod checks;
@@ -20,7 +21,7 @@ use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_controller::cluster::{Change, Kind, Outcome, Write};
 use keelstone_controller::{Controller, Settings};
-use keelstone_model::{Down, Envelope, Up, Uuid};
+use keelstone_model::{Down, Envelope, NodeName, Up, Uuid};
 use keelstone_proto::bus::Message;
 
 use self::api::Api;
@@ -53,6 +54,10 @@ pub struct World {
     is_chaotic: bool,
     api: Api,
     controller: Option<Running>,
+    /// A leader that was paused past its Lease, with all that it knew and was about to write.
+    sleeper: Option<Running>,
+    /// A sleeper has made a volume, in room that may have been promised since.
+    has_stale_volume: bool,
     is_bus_up: bool,
     packets: Vec<Packet>,
     nodes: Vec<Node>,
@@ -101,6 +106,8 @@ impl World {
             is_chaotic: true,
             api,
             controller: None,
+            sleeper: None,
+            has_stale_volume: false,
             is_bus_up: true,
             packets,
             nodes,
@@ -135,6 +142,7 @@ impl World {
         self.now += TICK;
         if self.is_chaotic {
             self.inject_faults();
+            self.wake_sleeper()?;
             self.change_workload();
         }
         self.restart_what_is_down()?;
@@ -236,11 +244,15 @@ impl World {
         }
         let output = running.controller.step(self.now);
         running.writes.extend(output.writes);
-        for (name, envelope) in output.messages {
+        self.controller = Some(running);
+        self.send_down(output.messages)
+    }
+
+    fn send_down(&mut self, messages: Vec<(NodeName, Envelope<Down>)>) -> Result<()> {
+        for (name, envelope) in messages {
             let node = self.nodes.iter().position(|node| node.name == name).context("an order for no node")?;
             self.send(node, false, envelope.message.encode());
         }
-        self.controller = Some(running);
         Ok(())
     }
 }
