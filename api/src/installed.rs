@@ -15,7 +15,9 @@ pub fn crd_gap(wanted: &CustomResourceDefinition, installed: Option<&CustomResou
         })?,
     };
     let name = wanted.metadata.name.as_deref().unwrap_or_default();
-    Some(format!("the CRD {name} {gap}; upgrade the chart, or run `keelstone crds | kubectl apply --server-side -f -`"))
+    Some(format!(
+        "the CRD {name} {gap}; upgrade the chart, or run `keelstone crds | kubectl apply --server-side --force-conflicts -f -`"
+    ))
 }
 
 /// The path of the first field or enumerated value that `installed` lacks.

@@ -36,12 +36,24 @@ impl Report {
 
     /// An upper bound on the bytes that this report takes in a message.
     pub fn weight(&self) -> usize {
-        let varying = match self {
-            Self::Node(_) | Self::Claim(_) => 0,
-            Self::Disk(disk) => disk.links.iter().map(|link| link.len() + 4).sum(),
-            Self::Volume(volume) => volume.mounts.iter().map(MountReport::weight).sum(),
-        };
-        varying + 2 * limits::PROBLEM_BYTES
+        self.text_bytes() + limits::PROBLEM_BYTES
+    }
+
+    /// The part of its size that its sender chooses.
+    pub fn text_bytes(&self) -> usize {
+        let said = |problem: &Problem| problem.reason.len() + problem.message.len();
+        match self {
+            Self::Node(_) => limits::REPORT_BYTES,
+            Self::Claim(claim) => claim.problem.as_ref().map_or(0, said),
+            Self::Disk(DiskReport { path, links, hardware: it, state, .. }) => {
+                let texts = [path, &it.serial, &it.wwn, &it.location, &it.vendor, &it.model, &it.protocol];
+                let problem = if let DiskState::Unusable { problem, .. } = state { said(problem) } else { 0 };
+                texts.into_iter().chain(links).map(|text| text.len() + size_of::<String>()).sum::<usize>() + problem
+            }
+            Self::Volume(VolumeReport { problem, device, mounts, .. }) => {
+                problem.as_ref().map_or(0, said) + device.len() + mounts.iter().map(MountReport::weight).sum::<usize>()
+            }
+        }
     }
 }
 

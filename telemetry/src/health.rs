@@ -12,6 +12,7 @@ const RETRY: Duration = Duration::from_secs(1);
 pub enum Check {
     Start,
     Kubernetes,
+    Watches,
     Kubelet,
     Bus,
 }

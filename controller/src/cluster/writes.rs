@@ -84,6 +84,10 @@ impl Writes {
         from_volumes.filter_map(|(_, in_flight)| in_flight.result.as_ref())
     }
 
+    pub fn results(&self) -> impl Iterator<Item = &Object> {
+        self.in_flight.values().filter_map(|in_flight| in_flight.result.as_ref())
+    }
+
     /// The cache has changed at `key`. Returns the tasks that waited for that.
     pub fn settle(&mut self, key: &Key) -> BTreeSet<Task> {
         self.refusals.remove(key);

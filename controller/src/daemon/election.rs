@@ -11,11 +11,11 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_api::LEASE;
-use kube::api::{DeleteParams, PostParams};
+use kube::api::DeleteParams;
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::kubernetes::promptly;
+use super::kubernetes::{promptly, store};
 
 /// Others wait this long for a Lease to change, by their own clocks, so the machines' clocks need not agree.
 const EXPIRES: Duration = Duration::from_secs(15);
@@ -102,25 +102,11 @@ impl Election {
     async fn renew(&self, mut lease: Lease) -> anyhow::Result<Option<Lease>> {
         let sent = Instant::now();
         lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
-        let stored = self.store(&lease).await?;
+        let stored = store(&self.leases, LEASE, &lease).await?;
         if stored.is_some() {
             self.term_ends.set(sent + TERM);
         }
         Ok(stored)
-    }
-
-    async fn store(&self, lease: &Lease) -> anyhow::Result<Option<Lease>> {
-        let write = async {
-            let stored = match lease.metadata.resource_version {
-                Some(_) => self.leases.replace(LEASE, &PostParams::default(), lease).await,
-                None => self.leases.create(&PostParams::default(), lease).await,
-            };
-            match stored {
-                Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
-                stored => stored.map(Some),
-            }
-        };
-        promptly(write).await
     }
 
     /// Lets another replica take over at once. Call it only after acting has stopped.
@@ -132,7 +118,7 @@ impl Election {
                 && holder(&lease) == Some(&self.me)
             {
                 lease.spec.get_or_insert_default().holder_identity = None;
-                if self.store(&lease).await?.is_some() {
+                if store(&self.leases, LEASE, &lease).await?.is_some() {
                     tracing::info!("released the Lease");
                     break;
                 }

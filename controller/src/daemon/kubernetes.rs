@@ -1,4 +1,4 @@
-//! Whether the API server answers, and has CRDs that fit this release.
+//! Single requests to the API server, and the check that it has CRDs that fit this release.
 
 use std::time::Duration;
 
@@ -6,7 +6,10 @@ use anyhow::anyhow;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelstone_api::{crd_gap, crds};
 use keelstone_telemetry::{Check, Health};
-use kube::{Api, Client, ResourceExt};
+use kube::api::PostParams;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -17,6 +20,7 @@ const LOOK_WHILE_GOOD: Duration = Duration::from_secs(10);
 pub(super) fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!("{}", status.message),
+        kube::Error::SerdeError(error) => anyhow!("an object cannot be read, perhaps one of a newer release: {error}"),
         other => anyhow!("cannot reach Kubernetes: {}", anyhow::Error::from(other).root_cause()),
     }
 }
@@ -24,6 +28,24 @@ pub(super) fn explain(error: kube::Error) -> anyhow::Error {
 pub(super) async fn promptly<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
     let late = |_| anyhow!("cannot reach Kubernetes: no answer in {TIMEOUT:?}");
     tokio::time::timeout(TIMEOUT, request).await.map_err(late)?.map_err(explain)
+}
+
+/// Creates or replaces an object. `None` if it is no longer as it was read.
+pub(super) async fn store<K>(api: &Api<K>, name: &str, object: &K) -> anyhow::Result<Option<K>>
+where
+    K: Resource + Clone + std::fmt::Debug + Serialize + DeserializeOwned,
+{
+    let write = async {
+        let stored = match object.meta().resource_version {
+            Some(_) => api.replace(name, &PostParams::default(), object).await,
+            None => api.create(&PostParams::default(), object).await,
+        };
+        match stored {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
+            stored => stored.map(Some),
+        }
+    };
+    promptly(write).await
 }
 
 /// Keeps `fit` current. An older CRD would silently drop fields of a stored order, so nobody leads while there is one.

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_model::{Up, Uuid};
 use keelstone_proto::bus::{Bus, Link, Received};
-use keelstone_telemetry::{Metrics, Tally};
+use keelstone_telemetry::{Check, Health, Metrics, Monitor, Tally};
 use kube::Client;
 
 use super::election::Election;
@@ -23,19 +23,25 @@ pub(super) struct Leader<'a> {
     client: &'a Client,
     link: &'a Link,
     settings: Settings,
+    health: &'a Health,
     metrics: &'a Metrics,
     writes: Tally,
 }
 
 impl<'a> Leader<'a> {
-    pub fn new(client: &'a Client, link: &'a Link, settings: Settings, metrics: &'a Metrics) -> Self {
+    pub fn new(client: &'a Client, link: &'a Link, settings: Settings, monitor: &'a Monitor) -> Self {
+        let Monitor { health, metrics } = monitor;
         let writes = metrics.tally("api_writes", "Writes to the API server", "result", &["done", "refused", "unknown"]);
-        Self { client, link, settings, metrics, writes }
+        Self { client, link, settings, health, metrics, writes }
+    }
+
+    pub fn stand_down(&self) {
+        self.health.report(Check::Watches, None);
     }
 
     /// Returns once the term is over. Dropping it abandons the writes that are queued or under way.
     pub async fn lead(&self, election: &Election) -> anyhow::Result<()> {
-        let mut changes = pin!(watches::all(self.client, &self.settings.namespace));
+        let mut changes = pin!(watches::all(self.client, &self.settings.namespace, self.health.clone()));
         let (mut bus, mut writer) = (Bus::for_controller(self.link).await?, Writer::new(self.client.clone()));
         let settings = Settings { seed: Uuid::new_v4(), ..self.settings.clone() };
         let mut controller = Controller::new(settings, Instant::now(), Timestamp::now());

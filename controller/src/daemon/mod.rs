@@ -60,10 +60,10 @@ async fn serve(options: &Options, client: &Client, election: &Election, monitor:
 
     let (cluster, usage_writes_per_second) = (keys.cluster, options.usage_writes_per_second);
     let settings = Settings { cluster, namespace: namespace.clone(), usage_writes_per_second, seed: Uuid::nil() };
-    let leader = Leader::new(client, &link, settings, metrics);
+    let leader = Leader::new(client, &link, settings, monitor);
     let (fit, crds_fit) = watch::channel(false);
     tokio::select! {
-        result = callout.serve() => result,
+        result = callout.serve(election) => result,
         result = take_turns(election, &leader, crds_fit, &link, &leads) => result,
         never = kubernetes::watch_crds(client, health, fit) => never,
     }
@@ -94,6 +94,7 @@ async fn take_turns(
             _ = crds_fit.wait_for(|&fit| !fit) => "the CRDs do not fit this release",
             () = link.lost() => "NATS is out of reach",
         };
+        leader.stand_down();
         if leads.set(0) == 1 {
             tracing::warn!("no longer leading: {why}");
         }

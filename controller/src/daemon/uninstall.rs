@@ -52,6 +52,15 @@ where
         }
         tracing::info!("removing the finalizer {finalizer} from {} {}", held.len(), K::plural(&()));
         for object in held {
+            if object.meta().deletion_timestamp.is_some() {
+                // Its data stays, and this is what it takes to bring the object back.
+                tracing::warn!(
+                    "{} {} was being deleted, and goes now: {}",
+                    K::kind(&()),
+                    object.name_any(),
+                    json!(object)["spec"]
+                );
+            }
             let rest: Vec<_> = object.finalizers().iter().filter(|it| *it != finalizer).collect();
             let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": rest}});
             match api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {

@@ -71,7 +71,8 @@ impl Controller {
     fn is_inventory_behind(&self, node: &NodeName) -> bool {
         let mut reports = self.fleet.live(node).into_iter().flat_map(|mirror| mirror.disks());
         self.fleet.presence(node) == Some(Presence::Unknown)
-            || reports.any(|report| self.cache.get::<LocalDisk>("", &report.name).is_none())
+            || (reports.any(|report| self.cache.get::<LocalDisk>("", &report.name).is_none())
+                && !self.has_all_its_disks(node))
     }
 
     /// Why a disk cannot be given to anyone.

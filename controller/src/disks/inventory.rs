@@ -25,9 +25,11 @@ impl Controller {
             return;
         }
         let reports: Vec<DiskReport> = self.fleet.live(node).into_iter().flat_map(|it| it.disks()).cloned().collect();
-        let room = limits::DISKS_PER_NODE.saturating_sub(self.cache.all_on::<LocalDisk>(node).len());
         let unlisted = reports.iter().filter(|report| self.cache.get::<LocalDisk>("", &report.name).is_none());
-        for report in unlisted.take(room).collect::<Vec<_>>() {
+        for report in unlisted.take(limits::DISKS_PER_NODE).collect::<Vec<_>>() {
+            if !self.await_write(&Key::global(Kind::Disk, &report.name)) && self.has_all_its_disks(node) {
+                break;
+            }
             let spec = LocalDiskSpec { node_name: node.to_string(), ..Default::default() };
             let mut disk = LocalDisk::new(&report.name, spec);
             self.describe(&mut disk.spec, report);
@@ -41,6 +43,13 @@ impl Controller {
         for claim in self.cache.all_on::<LocalDiskClaim>(node).into_iter().chain(any_node) {
             self.wake(claim.key());
         }
+    }
+
+    /// Whether the node has, or is about to have, as many LocalDisks as it may.
+    pub(super) fn has_all_its_disks(&self, node: &NodeName) -> bool {
+        let is_coming = |object: &&Object| matches!(object, Object::Disk(disk) if disk.spec.node_name == node.as_str() && disk.uid().is_none());
+        let listed = self.cache.on(node).filter(|object| matches!(object, Object::Disk(_)));
+        listed.chain(self.writes.results().filter(is_coming)).count() >= limits::DISKS_PER_NODE
     }
 
     fn reconcile_disk(&mut self, node: &NodeName, disk: &Arc<LocalDisk>, report: Option<&DiskReport>) {

@@ -38,6 +38,7 @@ pub(crate) struct Mirror {
     session: Option<Session>,
     sequence: u64,
     reports: BTreeMap<ReportKey, Revised>,
+    text_bytes: usize,
     digest: Digest,
     /// Every page of this session has been read at least once.
     is_whole: bool,
@@ -162,11 +163,15 @@ impl Mirror {
 
     fn set(&mut self, new: Revised) -> Result<Option<(Report, bool)>, Dropped> {
         let key = new.report.key();
-        if self.reports.len() >= limits::REPORTS_PER_NODE && !self.reports.contains_key(&key) {
+        let replaced = self.get(key.clone()).map(Report::text_bytes);
+        if (self.reports.len() >= limits::REPORTS_PER_NODE && replaced.is_none())
+            || self.text_bytes - replaced.unwrap_or(0) + new.report.text_bytes() > limits::REPORTED_BYTES_PER_NODE
+        {
             return Err(Dropped::TooManyReports);
         }
         let old = self.remove(&key).map(|(old, _)| old);
         self.digest.toggle(&new);
+        self.text_bytes += new.report.text_bytes();
         self.reports.insert(key, new.clone());
         let only_figures = old.as_ref().is_some_and(|old| without_figures(old) == without_figures(&new.report));
         Ok((old.as_ref() != Some(&new.report)).then_some((new.report, only_figures)))
@@ -175,6 +180,7 @@ impl Mirror {
     fn remove(&mut self, key: &ReportKey) -> Option<(Report, bool)> {
         let old = self.reports.remove(key)?;
         self.digest.toggle(&old);
+        self.text_bytes -= old.report.text_bytes();
         Some((old.report, false))
     }
 }

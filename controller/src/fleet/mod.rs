@@ -1,6 +1,8 @@
 //! The agents: what each has reported, and whether it is there.
 
 mod mirror;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -20,6 +22,8 @@ use crate::tasks::Task;
 const SILENCE: Duration = Duration::from_secs(10);
 /// After a gap this long in our own running, silence may be our own deafness.
 const OWN_STALL: Duration = Duration::from_secs(3);
+/// So is one whose reports cannot be read to the end for this long. Placement everywhere would wait for it.
+const UNREADABLE: Duration = Duration::from_secs(30);
 const RESYNCS_AT_ONCE: usize = 16;
 const WIPE_PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
@@ -40,6 +44,7 @@ pub(crate) struct Fleet {
 struct Agent {
     mirror: Mirror,
     heard: Instant,
+    last_whole: Instant,
     presence: Presence,
 }
 
@@ -50,7 +55,12 @@ impl Fleet {
 
     /// Starts to count a node's silence.
     pub fn expect(&mut self, node: &NodeName) {
-        let unheard = || Agent { mirror: Mirror::default(), heard: self.last_watched, presence: Presence::Unknown };
+        let unheard = || Agent {
+            mirror: Mirror::default(),
+            heard: self.last_watched,
+            last_whole: self.last_watched,
+            presence: Presence::Unknown,
+        };
         self.agents.entry(node.clone()).or_insert_with(unheard);
     }
 
@@ -137,10 +147,15 @@ impl Controller {
 
     fn judge(&mut self, node: &NodeName) {
         let Some(agent) = self.fleet.agents.get_mut(node) else { return };
-        let is_silent = self.now > agent.heard + SILENCE;
-        let we_have_listened = self.fleet.listening_since.is_some_and(|since| self.now > since + SILENCE);
+        if agent.mirror.is_whole() {
+            agent.last_whole = self.now;
+        }
+        let has_lasted = |since: Instant, limit: Duration| {
+            let we_have_listened = self.fleet.listening_since.is_some_and(|since| self.now > since + limit);
+            self.now > since + limit && (we_have_listened || agent.presence == Presence::Offline)
+        };
         let presence = match agent.mirror.is_whole() {
-            _ if is_silent && (we_have_listened || agent.presence == Presence::Offline) => Presence::Offline,
+            _ if has_lasted(agent.heard, SILENCE) || has_lasted(agent.last_whole, UNREADABLE) => Presence::Offline,
             true => Presence::Live,
             false => Presence::Unknown,
         };

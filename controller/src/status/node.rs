@@ -101,9 +101,10 @@ impl Controller {
             let is_free = space.disks.iter().any(|free| free.id == order.id);
             let state = match mirror.disk(&order.name).map(|report| &report.state) {
                 Some(DiskState::Claimed { id, usable, usage, .. }) if *id == order.id => {
-                    pool.total_capacity_bytes += usable.to_api();
-                    pool.used_capacity_bytes += tenant.map_or(0, |_| usable.to_api());
-                    pool.wiping_bytes += if let DiskUse::Wiping { left } = usage { left.to_api() } else { 0 };
+                    let add = |sum: &mut i64, size: Bytes| *sum = sum.saturating_add(size.to_api());
+                    add(&mut pool.total_capacity_bytes, *usable);
+                    add(&mut pool.used_capacity_bytes, tenant.map_or(Bytes::ZERO, |_| *usable));
+                    add(&mut pool.wiping_bytes, if let DiskUse::Wiping { left } = usage { *left } else { Bytes::ZERO });
                     if is_free { "Available" } else { "InUse" }
                 }
                 _ => "Offline",

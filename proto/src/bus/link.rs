@@ -89,6 +89,8 @@ impl Link {
             .require_tls(true)
             .ignore_discovered_servers()
             .retry_on_initial_connect()
+            // Bounds what a flood can take. Heartbeats repair whatever is dropped.
+            .subscription_capacity(4096)
             // The default takes minutes to notice a silent break.
             .ping_interval(Duration::from_secs(2))
             // Jitter keeps a restarted server from meeting every agent at once.

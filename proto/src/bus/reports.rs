@@ -3,7 +3,7 @@
 use keelstone_model::{
     Access, Bytes, ClaimReport, Content, CopyState, Digest, DiskReport, DiskState, DiskUse, FsKind, Hardware, Invalid,
     MountReport, NodeReport, Page, PoolReport, Problem, Report, Revised, Session, Up, UpBody, Usage, Version,
-    VolumeName, VolumeReport,
+    VolumeName, VolumeReport, limits,
 };
 
 use super::values::{filesystem_in, filesystem_out, home_in, home_out, key_in, key_out, parse, required, uuid};
@@ -90,7 +90,18 @@ fn report_in(report: pb::Report) -> Result<Revised, Invalid> {
         let problem = pool.problem.map(problem_in);
         Ok(PoolReport { class: pool.class.parse()?, path: pool.path, total: Bytes(pool.total), problem })
     };
-    let read = match required(report.kind, "report")? {
+    let kind = required(report.kind, "report")?;
+    let is_too_large = match &kind {
+        Kind::Volume(volume) => {
+            let mut paths = volume.mounts.iter().map(|mount| &mount.path).chain([&volume.device]);
+            volume.mounts.len() > limits::MOUNTS_PER_VOLUME || paths.any(|path| path.len() > limits::MOUNT_PATH_BYTES)
+        }
+        other => other.encoded_len() > limits::REPORT_BYTES,
+    };
+    if is_too_large {
+        return Err(Invalid("a report is larger than any agent would make it".into()));
+    }
+    let read = match kind {
         Kind::Node(node) => Report::Node(NodeReport { address: node.address, pools: each(node.pools, pool_in)? }),
         Kind::Disk(disk) => Report::Disk(disk_in(disk)?),
         Kind::Claim(claim) => Report::Claim(ClaimReport {

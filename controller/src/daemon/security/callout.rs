@@ -1,5 +1,8 @@
 //! NATS's auth callout: the server asks who a new client is, and what it may do.
 
+use std::ops::Range;
+use std::time::Duration;
+
 use anyhow::{Context, bail, ensure};
 use async_nats::{Client, Message};
 use futures::StreamExt;
@@ -14,12 +17,15 @@ use serde_json::Value;
 
 use super::Tokens;
 use super::tokens::{Pass, Verdict};
+use crate::daemon::election::Election;
 
 /// No agent may publish here.
 const SUBJECT: &str = "$SYS.REQ.USER.AUTH";
 /// The account of every client, in a server that defines none.
 const ACCOUNT: &str = "$G";
 const AT_ONCE: usize = 32;
+/// How long a standby holds back its answer. A third answer at the same moment can block the server.
+const HOLD_BACK_MILLISECONDS: Range<u64> = 20..120;
 
 /// The library's own type insists on fields that servers leave out.
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,8 +53,11 @@ impl<'a> Callout<'a> {
     }
 
     /// Every replica answers every request and the first answer counts, so a stalled replica holds up nobody.
-    pub async fn serve(&self) -> anyhow::Result<()> {
+    pub async fn serve(&self, election: &Election) -> anyhow::Result<()> {
         let answer = async |message| {
+            if !election.is_leading() {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(HOLD_BACK_MILLISECONDS))).await;
+            }
             if let Err(error) = self.answer(message).await {
                 tracing::warn!("cannot answer NATS about a login: {error:#}");
             }

@@ -10,7 +10,6 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelstone_model::Uuid;
 use keelstone_proto::bus::Server;
-use kube::api::PostParams;
 use kube::{Api, Client, Resource};
 use nkeys::{KeyPair, KeyPairType};
 use serde::Serialize;
@@ -18,6 +17,7 @@ use serde::de::DeserializeOwned;
 use time::OffsetDateTime;
 
 use super::certificates::{self, Pair};
+use crate::daemon::kubernetes::{promptly, store};
 
 const FOR_CONTROLLERS: &str = "keelstone-cluster";
 const FOR_NATS: &str = "keelstone-nats";
@@ -50,7 +50,9 @@ impl Keys {
     pub async fn share(&self, client: &Client, namespace: &str, servers: &[Server]) -> anyhow::Result<OffsetDateTime> {
         let publish =
             |map: &mut ConfigMap| Ok(map.data.get_or_insert_default().insert("ca.crt".into(), self.authority().into()));
-        let names = certificates::names_for(servers.iter().map(Server::host));
+        // The chart's servers may start before a controller that has been told of them.
+        let of_chart = format!("{FOR_NATS}-0.{FOR_NATS}.{namespace}.svc");
+        let names = certificates::names_for(servers.iter().map(Server::host).chain([of_chart.as_str()]));
         let equip = |secret: &mut Secret| self.equip_nats(secret.data.get_or_insert_default(), &names);
         let expiry = settle(&Api::namespaced(client.clone(), namespace), FOR_NATS, equip).await?;
         settle(&Api::namespaced(client.clone(), namespace), FOR_AGENTS, publish).await.map(|_| expiry)
@@ -117,18 +119,12 @@ where
 {
     let attempts = async {
         loop {
-            let old = api.get_opt(name).await.map_err(crate::daemon::kubernetes::explain)?;
+            let old = promptly(api.get_opt(name)).await?;
             let mut new = old.clone().unwrap_or_default();
             new.meta_mut().name = Some(name.into());
             let result = edit(&mut new)?;
-            let written = match old {
-                Some(old) if old == new => return Ok(result),
-                Some(_) => api.replace(name, &PostParams::default(), &new).await,
-                None => api.create(&PostParams::default(), &new).await,
-            };
-            match written {
-                Err(kube::Error::Api(status)) if status.code == 409 => {}
-                written => return written.map(|_| result).map_err(crate::daemon::kubernetes::explain),
+            if old.as_ref() == Some(&new) || store(api, name, &new).await?.is_some() {
+                return anyhow::Ok(result);
             }
         }
     };

@@ -1,0 +1,84 @@
+//! What one agent that misbehaves can do to the controller.
+
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::Timestamp;
+use keelstone_model::{
+    Bytes, Digest, DiskReport, DiskState, Hardware, Page, PoolClass, Revised, Session, UpBody, Uuid, limits,
+};
+
+use super::*;
+use crate::Settings;
+use crate::cluster::{Change, Watched};
+
+struct Rig {
+    controller: Controller,
+    node: NodeName,
+    now: Instant,
+    sequence: u64,
+}
+
+impl Rig {
+    /// Node n1 has answered the first request for its reports with an empty page.
+    fn new(last: bool) -> Self {
+        let (now, id) = (Instant::now(), Uuid::max());
+        let settings = Settings { cluster: id, namespace: "k".into(), usage_writes_per_second: 1, seed: id };
+        let controller = Controller::new(settings, now, Timestamp::UNIX_EPOCH);
+        let mut rig = Self { controller, node: "n1".parse().unwrap(), now, sequence: 0 };
+        let mut node = Node::default();
+        node.metadata.name = Some("n1".into());
+        Kind::ALL.iter().for_each(|&kind| rig.controller.observe(Change::Listed(kind, Vec::new()), now));
+        rig.controller.observe(Change::Applied(node.wrap()), now);
+        rig.controller.bus_changed(true, now);
+        rig.say(UpBody::Heartbeat(Digest(1))).unwrap_err();
+        let Down::Resync { nonce, .. } = rig.controller.step(now).messages[0].1.message else { panic!() };
+        rig.say(UpBody::Page(Page { nonce, reports: Vec::new(), last })).unwrap();
+        rig
+    }
+
+    fn say(&mut self, body: UpBody) -> Result<(), Dropped> {
+        self.sequence += 1;
+        let up = Up { session: Session(1), sequence: self.sequence, body };
+        self.controller.receive(&self.node, Envelope::untraced(up), self.now)
+    }
+
+    fn report_disk(&mut self, number: usize, model: String) -> Result<(), Dropped> {
+        let [serial, wwn, location, vendor, protocol, path] = Default::default();
+        let hardware =
+            Hardware { size: Bytes(1), class: PoolClass::Ssd, serial, wwn, location, vendor, model, protocol };
+        let (name, links, state) = (format!("disk-{number}"), Vec::new(), DiskState::Blank);
+        let report = Report::Disk(DiskReport { name, path, links, major: 0, minor: 0, hardware, state });
+        self.say(UpBody::Changed(Box::new(Revised { revision: 1, report })))
+    }
+}
+
+#[test]
+fn an_agent_that_never_finishes_its_reports_stops_holding_up_placement() {
+    let mut rig = Rig::new(false);
+    for second in 1..=UNREADABLE.as_secs() + 1 {
+        assert!(!rig.controller.fleet.is_settled(), "it was given up on after {second} s");
+        rig.now += Duration::from_secs(1);
+        rig.say(UpBody::Heartbeat(Digest(1))).unwrap();
+        rig.controller.step(rig.now);
+    }
+    assert_eq!(rig.controller.fleet.presence(&rig.node), Some(Presence::Offline));
+    assert!(rig.controller.fleet.is_settled());
+}
+
+#[test]
+fn one_agent_can_fill_neither_our_memory_nor_etcd() {
+    let (mut rig, large) = (Rig::new(true), "m".repeat(limits::REPORT_BYTES / 2));
+    let taken = (0..).take_while(|&number| rig.report_disk(number, large.clone()).is_ok()).take(5000).count();
+    assert!(taken > limits::DISKS_PER_NODE && taken * large.len() <= limits::REPORTED_BYTES_PER_NODE, "{taken}");
+
+    let mut created = 0;
+    for round in 1..=2 {
+        rig.now += Duration::from_secs(1);
+        created += rig.controller.step(rig.now).writes.iter().filter(|write| write.key.kind == Kind::Disk).count();
+        // New names, while the writes for the old ones are still under way.
+        for number in 0..10 {
+            rig.say(UpBody::Removed(keelstone_model::ReportKey::Disk(format!("disk-{number}")))).unwrap();
+            rig.report_disk(round * 10_000 + number, String::new()).unwrap();
+        }
+    }
+    assert_eq!(created, limits::DISKS_PER_NODE);
+}
