@@ -14,7 +14,7 @@ storageClasses:
       poolClass: File
 
 log:
-  level: info
+  level: ""
   format: text
 otlpEndpoint: ""
 listenAddress: 0.0.0.0

@@ -80,8 +80,10 @@ securityContext:
   value: {{ printf "%s:%d" $values.listenAddress (int (index . 1)) | quote }}
 - name: LOG_FORMAT
   value: {{ $values.log.format }}
+{{- with $values.log.level }}
 - name: RUST_LOG
-  value: {{ $values.log.level | quote }}
+  value: {{ quote . }}
+{{- end }}
 {{- with $values.otlpEndpoint }}
 - name: OTEL_EXPORTER_OTLP_ENDPOINT
   value: {{ quote . }}
