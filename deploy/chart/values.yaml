@@ -29,7 +29,7 @@ agent:
     class: File
   devices: []
   wipeRate: 100Mi
-  metricsPort: 9808
+  metricsPort: 9838
   maxUnavailable: 10%
   extraEnv: []
   extraVolumes: []

@@ -59,7 +59,8 @@ spec:
     spec:
       serviceAccountName: keelstone-uninstall
       restartPolicy: Never
-      {{- include "keelstone.podSettings" (list . .Values.controller) | nindent 6 }}
+      {{- /* The quota that admits its priority class has gone by now. */}}
+      {{- include "keelstone.podSettings" (list . (omit .Values.controller "priorityClassName")) | nindent 6 }}
       {{- include "keelstone.unprivilegedPod" . | nindent 6 }}
       containers:
         - name: uninstall

@@ -15,7 +15,7 @@ mod mount_faults;
 mod mounts;
 mod outages;
 mod provisioning;
-mod reboots;
 mod readiness;
+mod reboots;
 mod security;
 mod support;
