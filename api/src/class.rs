@@ -9,14 +9,54 @@ use crate::refuse_unsupported;
 /// What a volume is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backing {
-    /// `None` takes the first class that any node has.
+    /// `None` takes the cluster's default.
     Pool(Option<PoolClass>),
     Disk(PoolClass),
 }
 
+/// The settings that a class or a template may give. `None` leaves one to another layer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Values {
+    pub pool: Option<PoolClass>,
+    pub copies: Option<usize>,
+    pub convertible: Option<bool>,
+    pub iops: Option<u64>,
+    pub throughput: Option<Bytes>,
+}
+
+impl Values {
+    /// Fills what is unset from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            pool: self.pool.or(other.pool),
+            copies: self.copies.or(other.copies),
+            convertible: self.convertible.or(other.convertible),
+            iops: self.iops.or(other.iops),
+            throughput: self.throughput.or(other.throughput),
+        }
+    }
+
+    pub fn read_copies(text: &str) -> Result<usize, Invalid> {
+        one_of(text, &[("1", 1), ("2", 2), ("3", 3), ("4", 4)])
+    }
+
+    /// As a quantity, because that is how HwameiStor reads it: 10k is 10,000.
+    pub fn read_iops(text: &str) -> Result<u64, Invalid> {
+        let count = text.parse::<Bytes>().map_err(|_| Invalid(format!("{text:?} is not a count, such as 500")))?;
+        Ok(count.to_api().unsigned_abs())
+    }
+}
+
+/// A list of names, separated by commas.
+pub fn policy_names(text: &str) -> Vec<String> {
+    text.split(',').map(|name| name.trim().to_ascii_lowercase()).filter(|name| !name.is_empty()).collect()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClassParameters {
-    pub backing: Backing,
+    pub values: Values,
+    pub policies: Vec<String>,
+    pub is_whole_disk: bool,
     pub filesystem: FsKind,
     pub thin: bool,
     /// A floor on the size of each claim.
@@ -24,28 +64,34 @@ pub struct ClassParameters {
 }
 
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
+const IOPS: &str = "provision-iops-on-creation";
+const THROUGHPUT: &str = "provision-throughput-on-creation";
 
 /// Each parameter's name, what it takes and does, and its default.
-const ACCEPTED: [(&str, &str, &str); 10] = [
-    ("poolClass", "The pool: `NVMe`, `SSD`, `HDD` or `File`.", "The first of these that any node has"),
+const ACCEPTED: [(&str, &str, &str); 13] = [
+    (
+        "poolClass",
+        "The pool: `NVMe`, `SSD`, `HDD` or `File`.",
+        "From policies, or the first of these that a storage node has",
+    ),
     ("diskType", "`NVMe`, `SSD` or `HDD` asks for a whole disk. Not with `poolClass` or `thin`.", ""),
     (FS_TYPE, "`ext4`, or `xfs` for volumes of at least 300Mi.", "`ext4`"),
     ("thin", "`true` makes a sparse file. It is still charged in full.", "`false`"),
     ("minCap", "A floor on each claim's size, such as `1Gi`.", ""),
-    ("replicaNumber", "The number of copies. Only `1`.", "`1`"),
-    ("convertible", "Whether copies can be added. Only `false`.", "`false`"),
+    ("policies", "VolumePolicies to apply, in order, separated by commas.", ""),
+    ("replicaNumber", "The number of copies. This release plans `1` to `4`, and makes volumes with `1`.", "`1`"),
+    ("convertible", "Whether copies can be added. This release makes no such volume.", "`false`"),
+    (IOPS, "The most operations a second; `0` is no limit. Recorded, and not yet enforced.", "`0`"),
+    (THROUGHPUT, "The most bytes a second, such as `100Mi`. Recorded, and not yet enforced.", "`0`"),
     ("poolType", "Only `REGULAR`. It has no effect.", ""),
     ("volumeKind", "Only `LVM`. It has no effect.", ""),
     ("striped", "`true` or `false`. It has no effect.", ""),
 ];
 
 /// Parameters of features that this release lacks, with the value, if any, that asks for nothing.
-const UNSUPPORTED: [(&str, &str, &str); 10] = [
-    ("provision-iops-on-creation", "0", "I/O limits"),
-    ("provision-throughput-on-creation", "0", "I/O limits"),
+const UNSUPPORTED: [(&str, &str, &str); 7] = [
     ("encryptType", "", "encryption"),
     ("encryptSecret", "", "encryption"),
-    ("policies", "", "volume policies"),
     ("onLost", "Keep", "deleting the claims of lost volumes"),
     ("retainFor", "", "a recycle bin"),
     ("failover", "false", "failover"),
@@ -67,26 +113,27 @@ impl ClassParameters {
     pub fn parse(parameters: &BTreeMap<String, String>) -> Result<Self, Invalid> {
         let given = Given::sort(parameters)?;
         let flag = |text: &str| one_of(text, &[("true", true), ("false", false)]);
-        let copies = given.read("replicaNumber", |text| one_of(text, &[("1", 1), ("2", 2), ("3", 3), ("4", 4)]))?;
-        refuse_unsupported(&[
-            ("parameter replicaNumber", copies > Some(1), "more than one copy"),
-            ("parameter convertible", given.read("convertible", flag)? == Some(true), "more than one copy"),
-        ])?;
         // These three are in most existing classes and have no effect.
         given.read("poolType", |text| one_of(text, &[("REGULAR", ())]))?;
         given.read("volumeKind", |text| one_of(text, &[("LVM", ())]))?;
         given.read("striped", flag)?;
 
         let thin = given.read("thin", flag)?.unwrap_or(false);
-        let backing = match (given.read("poolClass", str::parse)?, given.read("diskType", PoolClass::from_disk_type)?) {
-            (class, None) => Backing::Pool(class),
-            (None, Some(class)) if !thin => Backing::Disk(class),
-            (_, Some(_)) => {
-                return Err(Invalid("parameter diskType asks for a whole disk; remove poolClass and thin".into()));
-            }
+        let (pool, disk) = (given.read("poolClass", str::parse)?, given.read("diskType", PoolClass::from_disk_type)?);
+        if disk.is_some() && (pool.is_some() || thin) {
+            return Err(Invalid("parameter diskType asks for a whole disk; remove poolClass and thin".into()));
+        }
+        let values = Values {
+            pool: pool.or(disk),
+            copies: given.read("replicaNumber", Values::read_copies)?,
+            convertible: given.read("convertible", flag)?,
+            iops: given.read_unless_empty(IOPS, Values::read_iops)?,
+            throughput: given.read_unless_empty(THROUGHPUT, str::parse)?,
         };
         Ok(Self {
-            backing,
+            values,
+            policies: given.0.get("policies").copied().map(policy_names).unwrap_or_default(),
+            is_whole_disk: disk.is_some(),
             filesystem: given.read(FS_TYPE, FsKind::optional)?.flatten().unwrap_or_default(),
             thin,
             least_size: given.read("minCap", str::parse)?.unwrap_or_default(),
@@ -117,6 +164,10 @@ impl<'a> Given<'a> {
         Ok(Self(given))
     }
 
+    fn read_unless_empty<T>(&self, name: &str, parse: fn(&str) -> Result<T, Invalid>) -> Result<Option<T>, Invalid> {
+        self.read(name, |text| (!text.is_empty()).then(|| parse(text)).transpose()).map(Option::flatten)
+    }
+
     fn read<T>(&self, name: &str, parse: impl Fn(&str) -> Result<T, Invalid>) -> Result<Option<T>, Invalid> {
         self.0.get(name).map(|text| parse(text).map_err(|error| error.at(&format!("parameter {name}")))).transpose()
     }
@@ -132,9 +183,19 @@ mod tests {
 
     #[test]
     fn values_are_read_as_people_type_them() {
-        let typed = parse(&[("poolclass ", " ssd"), ("thin", "True\r\n"), (FS_TYPE, "XFS"), ("minCap", "1 Gi")]);
+        let typed = parse(&[
+            ("poolclass ", " ssd"),
+            ("thin", "True\r\n"),
+            (FS_TYPE, "XFS"),
+            ("minCap", "1 Gi"),
+            ("Policies", " DB, fast,"),
+            (IOPS, "0"),
+            (THROUGHPUT, ""),
+        ]);
         let expected = ClassParameters {
-            backing: Backing::Pool(Some(PoolClass::Ssd)),
+            values: Values { pool: Some(PoolClass::Ssd), iops: Some(0), ..Values::default() },
+            policies: vec!["db".into(), "fast".into()],
+            is_whole_disk: false,
             filesystem: FsKind::Xfs,
             thin: true,
             least_size: Bytes::gib(1),
@@ -153,7 +214,7 @@ mod tests {
             ("volumeKind", "LVM"),
         ];
         let read = parse(&stock).unwrap();
-        assert_eq!((read.backing, read.filesystem), (Backing::Pool(Some(PoolClass::Hdd)), FsKind::Ext4));
+        assert_eq!((read.values.pool, read.filesystem), (Some(PoolClass::Hdd), FsKind::Ext4));
     }
 
     #[test]
@@ -166,7 +227,7 @@ mod tests {
             ),
             (&[("diskType", "File")], "use one of NVMe, SSD, HDD"),
             (&[(FS_TYPE, "btrfs")], "use one of ext4, xfs"),
-            (&[("replicaNumber", "2")], "replicaNumber: this release does not support more than one copy"),
+            (&[("replicaNumber", "5")], "replicaNumber: \"5\" is not accepted; use one of 1, 2, 3, 4"),
             (&[("encryptType", "LUKS")], "does not support encryption"),
             (&[("csi.storage.k8s.io/node-stage-secret-name", "a")], "does not support secrets"),
             (&[("poolClass", "SSD"), ("diskType", "SSD")], "remove poolClass"),

@@ -1,6 +1,6 @@
 //! The parts of a spec that both kinds of volume share.
 
-use keelstone_model::{Bytes, Filesystem, Home, Invalid, NodeName, PoolClass, Uuid, Version, VolumeOrder};
+use keelstone_model::{Bytes, Filesystem, Home, Invalid, IoLimits, NodeName, PoolClass, Uuid, Version, VolumeOrder};
 use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -107,6 +107,15 @@ pub struct VolumeConfig {
     /// New mounts are refused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stop: bool,
+    /// The most operations a second. Follows spec.volumeQoS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iops: Option<i64>,
+    /// The most bytes a second. Follows spec.volumeQoS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throughput: Option<i64>,
+    /// The taskID of its VolumeSet that it was last sent for.
+    #[serde(rename = "taskID", default, skip_serializing_if = "String::is_empty")]
+    pub task_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vacated: Option<VacatedCopy>,
 }
@@ -181,8 +190,19 @@ impl VolumeConfig {
             host_mount: self.host_mount.as_ref().map(HostMount::filesystem).transpose()?,
             delete: self.delete,
             stop: self.stop,
+            limits: self.limits(),
         };
         Ok((replica.hostname.parse()?, order))
+    }
+
+    pub fn limits(&self) -> IoLimits {
+        let [iops, throughput] = [self.iops, self.throughput].map(|limit| Bytes::from_api(limit.unwrap_or(0)));
+        IoLimits { iops: iops.0, throughput }
+    }
+
+    pub fn set_limits(&mut self, limits: IoLimits) {
+        let stored = |limit: Bytes| Some(limit.to_api()).filter(|&limit| limit > 0);
+        (self.iops, self.throughput) = (stored(Bytes(limits.iops)), stored(limits.throughput));
     }
 
     /// The order that deletes the vacated copy.

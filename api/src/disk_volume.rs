@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Accessibility, HostMount, SharedStatus, VolumeConfig};
+use crate::{Accessibility, HostMount, SharedStatus, UnitRecord, VolumeConfig, VolumeQos};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(group = "keelstone.io", version = "v1alpha1", kind = "LocalDiskVolume", shortname = "ldv")]
@@ -40,6 +40,10 @@ pub struct LocalDiskVolumeSpec {
     /// Destroys the data once no pod uses it; the controller then removes this object.
     #[serde(default)]
     pub delete: bool,
+    #[serde(rename = "volumeQoS", skip_serializing_if = "Option::is_none")]
+    pub volume_qos: Option<VolumeQos>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<UnitRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<VolumeConfig>,
 }

@@ -12,11 +12,16 @@ mod disk_claim;
 mod disk_volume;
 mod installed;
 mod node;
+mod policy;
 mod request;
+mod scalar;
+mod storage_config;
+mod unit;
 mod volume;
+mod volume_set;
 mod volume_status;
 
-pub use class::{Backing, ClassParameters};
+pub use class::{Backing, ClassParameters, Values, policy_names};
 pub use config::{Accessibility, HostMount, VacatedCopy, VolumeConfig, VolumeReplica};
 pub use disk::{
     ClaimState, DiskAttributes, DiskConfig, DiskOwner, DiskPresence, LocalDisk, LocalDiskSpec, LocalDiskStatus,
@@ -30,12 +35,20 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelstone_model::Invalid;
 use kube::CustomResourceExt;
 pub use node::{
-    LocalStorageNode, LocalStorageNodeSpec, LocalStorageNodeStatus, NodeState, NodeTopology, Pool, PoolDisk,
-    UnknownVolume,
+    LocalStorageNode, LocalStorageNodeSpec, LocalStorageNodeStatus, NodeFeature, NodeState, NodeTopology, Pool,
+    PoolDisk, UnknownVolume,
 };
+pub use policy::{NodeSelection, Rule, Template, VolumePolicy, VolumePolicySpec, VolumePolicyStatus};
 pub use request::{AnyVolume, VolumeRequest};
+pub use scalar::Scalar;
+pub use storage_config::{Arbiter, ConfigCleanup, StorageConfig, StorageConfigSpec, StorageConfigStatus};
+pub use unit::{UnitRecord, label};
 pub use volume::{
     CopyStatus, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, ThinOrigin, VolumeEncrypt, VolumeQos, VolumeState,
+};
+pub use volume_set::{
+    Awaited, ClaimTemplate, MemberStatus, NodeSet, Override, Rollout, SetCleanup, VolumeSet, VolumeSetSpec,
+    VolumeSetStatus,
 };
 pub use volume_status::{AccessType, MountPhase, MountPoint, SharedStatus, VolumeCapability};
 
@@ -43,6 +56,14 @@ pub use volume_status::{AccessType, MountPhase, MountPoint, SharedStatus, Volume
 pub const LEASE: &str = "keelstone-controller";
 /// Holds a volume's object while a PersistentVolume names it or its data is being destroyed.
 pub const VOLUME_FINALIZER: &str = "keelstone.io/volume";
+/// Holds a VolumeSet that is to take its claims with it.
+pub const SET_FINALIZER: &str = "keelstone.io/claims";
+/// On a claim: VolumePolicies to apply, separated by commas.
+pub const POLICIES_ANNOTATION: &str = "keelstone.io/policies";
+/// On a claim: the node that the scheduler, steering or a VolumeSet has chosen.
+pub const SELECTED_NODE_ANNOTATION: &str = "volume.kubernetes.io/selected-node";
+/// On a volume: why it went to its node, for people to read.
+pub const EXPLANATION_ANNOTATION: &str = "keelstone.io/explanation";
 /// On a provisioned volume: the UID of the claim that it was made for.
 pub const CLAIM_UID_ANNOTATION: &str = "keelstone.io/claim-uid";
 /// On a claim or volume: the nodes that the controller, not the scheduler, has chosen for it, the latest last.
@@ -51,7 +72,16 @@ pub const STEERED_ANNOTATION: &str = "keelstone.io/steered-to";
 pub const TRACE_ANNOTATION: &str = "keelstone.io/traceparent";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![LocalVolume::crd(), LocalDiskVolume::crd(), LocalDisk::crd(), LocalDiskClaim::crd(), LocalStorageNode::crd()]
+    vec![
+        LocalVolume::crd(),
+        LocalDiskVolume::crd(),
+        LocalDisk::crd(),
+        LocalDiskClaim::crd(),
+        LocalStorageNode::crd(),
+        StorageConfig::crd(),
+        VolumePolicy::crd(),
+        VolumeSet::crd(),
+    ]
 }
 
 /// Refuses the first field that asks for a feature this release lacks: `(field, is set, feature)`.

@@ -60,6 +60,9 @@ pub struct LocalStorageNodeStatus {
     /// Data that has no object. It is kept and uses up space. At most 100 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_volumes: Vec<UnknownVolume>,
+    /// What the node's kernel lacks. Volumes that need it go elsewhere. This release's agents report nothing here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_features: Vec<NodeFeature>,
     /// Available and Accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -72,8 +75,16 @@ pub enum NodeState {
     Offline,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NodeFeature {
+    Mirroring,
+    Encryption,
+    IOLimits,
+}
+
+// Every field has a default, so that a description for `keelstone plan` can be short.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", default)]
 pub struct Pool {
     /// The pool's name.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -112,7 +123,7 @@ pub struct Pool {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", default)]
 pub struct PoolDisk {
     /// The disk's kernel name just now.
     pub dev_path: String,

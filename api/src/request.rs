@@ -1,11 +1,12 @@
 //! One checked view of both kinds of volume.
 
-use keelstone_model::{Bytes, Invalid, NodeName, PoolClass, VolumeName, limits};
+use keelstone_model::{Bytes, Invalid, IoLimits, NodeName, PoolClass, VolumeName, limits};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 use crate::{
-    Accessibility, Backing, HostMount, LocalDiskVolume, LocalVolume, SharedStatus, VolumeConfig, refuse_unsupported,
+    Accessibility, Backing, HostMount, LocalDiskVolume, LocalVolume, SharedStatus, UnitRecord, VolumeConfig,
+    refuse_unsupported,
 };
 
 /// What a volume's spec, or a claim, asks for.
@@ -15,6 +16,9 @@ pub struct VolumeRequest {
     pub backing: Backing,
     pub size: Bytes,
     pub thin: bool,
+    pub limits: IoLimits,
+    /// The volumegroup, or empty.
+    pub group: String,
     pub accessibility: Accessibility,
     pub host_mount: Option<HostMount>,
     /// `namespace/name`, or empty.
@@ -76,6 +80,13 @@ impl<'a> AnyVolume<'a> {
         }
     }
 
+    pub fn unit(self) -> Option<&'a UnitRecord> {
+        match self {
+            Self::Pool(volume) => volume.spec.unit.as_ref(),
+            Self::Disk(volume) => volume.spec.unit.as_ref(),
+        }
+    }
+
     pub fn delete(self) -> bool {
         match self {
             Self::Pool(volume) => volume.spec.delete,
@@ -106,13 +117,10 @@ fn name_of(object: &impl ResourceExt) -> Result<VolumeName, Invalid> {
 
 fn pool_request(volume: &LocalVolume) -> Result<VolumeRequest, Invalid> {
     let spec = &volume.spec;
-    let limits_io = |limit: &str| !matches!(limit.trim(), "" | "0");
-    let (qos, encrypt) = (spec.volume_qos.as_ref(), spec.volume_encrypt.as_ref());
+    let encrypt = spec.volume_encrypt.as_ref();
     refuse_unsupported(&[
         ("spec.replicaNumber", spec.replica_number.is_some_and(|copies| copies > 1), "more than one copy"),
         ("spec.convertible", spec.convertible, "more than one copy"),
-        ("spec.volumegroup", !spec.volumegroup.trim().is_empty(), "volume groups"),
-        ("spec.volumeQoS", qos.is_some_and(|qos| limits_io(&qos.iops) || limits_io(&qos.throughput)), "I/O limits"),
         ("spec.volumeEncrypt", encrypt.is_some_and(|it| it.enable || !it.secret.is_empty()), "encryption"),
         ("spec.thinOrigin", spec.thin_origin.as_ref().is_some_and(|it| *it != Default::default()), "clones"),
     ])?;
@@ -123,6 +131,8 @@ fn pool_request(volume: &LocalVolume) -> Result<VolumeRequest, Invalid> {
         backing: Backing::Pool(class.transpose().map_err(|error| error.at("spec.poolName"))?),
         size: Bytes::from_api(size),
         thin: spec.thin,
+        limits: spec.volume_qos.clone().unwrap_or_default().limits()?,
+        group: spec.volumegroup.trim().into(),
         accessibility: spec.accessibility.clone(),
         host_mount: spec.host_mount.clone(),
         claim: if spec.pvc_name.is_empty() {
@@ -142,6 +152,8 @@ fn disk_request(volume: &LocalDiskVolume) -> Result<VolumeRequest, Invalid> {
         backing: Backing::Disk(PoolClass::from_disk_type(&spec.disk_type).map_err(|error| error.at("spec.diskType"))?),
         size: Bytes(size),
         thin: false,
+        limits: spec.volume_qos.clone().unwrap_or_default().limits()?,
+        group: String::new(),
         accessibility: spec.accessibility.clone(),
         host_mount: spec.host_mount.clone(),
         claim: spec.persistent_volume_claim_name.clone(),

@@ -1,10 +1,11 @@
 //! LocalVolume.
 
+use keelstone_model::{Bytes, Invalid, IoLimits};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Accessibility, HostMount, SharedStatus, VolumeConfig};
+use crate::{Accessibility, HostMount, SharedStatus, UnitRecord, Values, VolumeConfig};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(group = "keelstone.io", version = "v1alpha1", kind = "LocalVolume", shortname = "lv", category = "keelstone")]
@@ -46,7 +47,7 @@ pub struct LocalVolumeSpec {
     /// The name of the claim that it was made for.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pvc_name: String,
-    /// Keeps volumes on the same nodes. Refused by this release.
+    /// Volumes of one group go to the node of the first of them.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub volumegroup: String,
     #[serde(rename = "volumeQoS", skip_serializing_if = "Option::is_none")]
@@ -64,10 +65,12 @@ pub struct LocalVolumeSpec {
     #[serde(default)]
     pub delete: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<UnitRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<VolumeConfig>,
 }
 
-/// I/O limits. Refused by this release.
+/// I/O limits. This release delivers them to the agent, which does not enforce them yet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VolumeQos {
@@ -77,6 +80,21 @@ pub struct VolumeQos {
     /// Operations a second.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub iops: String,
+}
+
+impl VolumeQos {
+    pub fn of(limits: IoLimits) -> Option<Self> {
+        let text = |limit: u64| if limit == 0 { String::new() } else { limit.to_string() };
+        (!limits.are_none()).then(|| Self { throughput: text(limits.throughput.0), iops: text(limits.iops) })
+    }
+
+    pub(crate) fn limits(&self) -> Result<IoLimits, Invalid> {
+        let [iops, throughput] = [&self.iops, &self.throughput].map(|it| if it.trim().is_empty() { "0" } else { it });
+        Ok(IoLimits {
+            iops: Values::read_iops(iops).map_err(|error| error.at("spec.volumeQoS.iops"))?,
+            throughput: throughput.parse::<Bytes>().map_err(|error| error.at("spec.volumeQoS.throughput"))?,
+        })
+    }
 }
 
 /// Encryption. Refused by this release.

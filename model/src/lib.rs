@@ -12,7 +12,7 @@ mod units;
 
 pub use bus::{Digest, Down, Envelope, Page, Revised, Session, Trace, Up, UpBody};
 pub use names::{DRIVER, NodeName, TOPOLOGY_KEY, VolumeName, short_hash};
-pub use order::{DiskOrder, Filesystem, Home, Order, VolumeOrder};
+pub use order::{DiskOrder, Filesystem, Home, IoLimits, Order, VolumeOrder};
 pub use report::{
     Access, ClaimReport, Content, CopyState, DiskReport, DiskState, DiskUse, Hardware, MountReport, NodeReport,
     PoolReport, Problem, Report, ReportKey, Usage, VolumeReport, plain_wwn,

@@ -17,5 +17,14 @@ pub const MOUNT_PATH_BYTES: usize = 1024;
 pub const MOUNT_OPTIONS_BYTES: usize = 1024;
 pub const PROBLEM_BYTES: usize = 1024;
 pub const VOLUME_BYTES: Bytes = Bytes(1 << 50);
+pub const SHARDS: i64 = 1024;
+pub const MEMBERS_PER_SHARD: i64 = 256;
+pub const CLAIMS_PER_MEMBER: usize = 16;
+/// A set's status names each of them, and has to fit in etcd.
+pub const CLAIMS_PER_SET: i64 = 2048;
+/// In one template, and in all that apply to one unit.
+pub const RULES: usize = 64;
+/// Any other list in a policy, set or config: node sets, overrides, policies, selectors, terms, tolerations.
+pub const LIST_ITEMS: usize = 256;
 /// Volumes in a pool are whole multiples of this.
 pub const EXTENT: Bytes = Bytes::mib(4);

@@ -48,6 +48,21 @@ pub struct VolumeOrder {
     pub delete: bool,
     /// New mounts are refused.
     pub stop: bool,
+    #[serde(default, skip_serializing_if = "IoLimits::are_none")]
+    pub limits: IoLimits,
+}
+
+/// The most operations and bytes a second. Zero is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IoLimits {
+    pub iops: u64,
+    pub throughput: Bytes,
+}
+
+impl IoLimits {
+    pub fn are_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Where a volume's bytes are.

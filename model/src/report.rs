@@ -163,6 +163,8 @@ pub struct VolumeReport {
     pub size: Bytes,
     /// The copy found on disk. While there is one, it takes `size` from its pool.
     pub copy: Option<Uuid>,
+    /// The cluster that the copy was made for.
+    pub cluster: Option<Uuid>,
     pub content: Content,
     pub device: String,
     pub mounts: Vec<MountReport>,

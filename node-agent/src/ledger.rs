@@ -56,7 +56,7 @@ pub fn supersedes(new: &Order, held: &Order) -> Result<bool, Rejected> {
 fn may_follow(new: &Order, held: &Order) -> bool {
     match (new, held) {
         (Order::Volume(new), Order::Volume(held)) => {
-            let same_data = (&new.name, new.home, new.size) == (&held.name, held.home, held.size);
+            let same_data = (&new.name, new.home) == (&held.name, held.home) && new.size >= held.size;
             same_data && new.delete >= held.delete && (held.copy.is_none() || new.copy == held.copy)
         }
         (Order::Disk(new), Order::Disk(held)) => new.initialized >= held.initialized,
@@ -81,6 +81,8 @@ mod tests {
         assert_eq!(judge(VolumeOrder { version: Version(2), ..held.clone() }), Err(Rejected::Stale));
         assert_eq!(judge(VolumeOrder { thin: true, ..held.clone() }), Err(Rejected::Conflicting));
         assert_eq!(judge(VolumeOrder { delete: false, ..next.clone() }), Err(Rejected::Conflicting));
+        assert_eq!(judge(VolumeOrder { size: held.size + held.size, ..next.clone() }), Ok(true));
+        assert_eq!(judge(VolumeOrder { size: Default::default(), ..next.clone() }), Err(Rejected::Conflicting));
         assert_eq!(judge(VolumeOrder { copy: None, ..next }), Err(Rejected::Conflicting));
     }
 }

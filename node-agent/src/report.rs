@@ -119,6 +119,7 @@ mod tests {
             home: order.home,
             size: order.size,
             copy: order.copy,
+            cluster: Some(order.cluster),
             content: Content::Raw,
             device: "/dev/loop1".into(),
             mounts: vec![mount; mounts],

@@ -1,50 +1,84 @@
 //! The reasons for which a node is rejected, in the order in which they are tried.
 
+use std::fmt;
+
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 
-use crate::{Candidate, Grant, Pin, Space, Unit};
+use crate::{Candidate, Pin, PodFit, Profile};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rejection {
+    NotStorageNode,
     SelectorMismatch,
     NotReady,
     Cordoned,
     Tainted,
+    HasCopy,
+    MissingTopology,
+    DomainFull,
+    RuleViolated(String),
+    Unsupported,
     NoSpace,
 }
 
-impl Rejection {
-    pub fn remedy(self) -> &'static str {
+impl fmt::Display for Rejection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::RuleViolated(name) => write!(out, "RuleViolated({name})"),
+            other => fmt::Debug::fmt(other, out),
+        }
+    }
+}
+
+impl Rejection {
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::NotStorageNode => "see storageNodes and arbiter in the StorageConfig",
             Self::SelectorMismatch => {
-                "check allowedTopologies, accessibility, and the pod's selectors and other volumes"
+                "check the selectors, allowedTopologies, accessibility, and the pod's selectors and other volumes"
             }
             Self::NotReady => "bring the node and its agent up",
             Self::Cordoned => "uncordon it",
             Self::Tainted => "remove or tolerate the taint",
+            Self::HasCopy => "each copy needs a node of its own",
+            Self::MissingTopology => "give it the label of the failure domain and of each required rule",
+            Self::DomainFull => "its failure domain has its share of the copies; free a node in another",
+            Self::RuleViolated(_) => "add a node where the rule holds, relax the rule, or delete the volume in the way",
+            Self::Unsupported => "its kernel lacks a feature that the volume needs",
             Self::NoSpace => "ask for less, delete volumes or add capacity",
         }
     }
 }
 
-/// What each need would get on this node and what would be left, or the first filter that it fails.
-pub(crate) fn admit(node: &Candidate, unit: &Unit) -> Result<(Vec<Grant>, Space), Rejection> {
-    let is_vetted = matches!(unit.pin, Some(Pin::Scheduled(_)));
-    let keeps_out = |taint: &Taint| {
-        taint.effect != "PreferNoSchedule" && !unit.tolerations.iter().any(|toleration| tolerates(toleration, taint))
-    };
-    let filters = [
-        (Rejection::SelectorMismatch, !unit.selectors.iter().all(|selector| selector.matches(node))),
-        (Rejection::NotReady, !node.ready),
-        (Rejection::Cordoned, node.cordoned && !is_vetted),
-        (Rejection::Tainted, !is_vetted && node.taints.iter().any(keeps_out)),
-    ];
-    if let Some(&(rejection, _)) = filters.iter().find(|(_, fails)| *fails) {
-        return Err(rejection);
+/// The filters that do not depend on the node's state.
+pub(crate) fn eligible(node: &Candidate, is_storage: bool, unit: &Profile) -> Result<(), Rejection> {
+    if !is_storage {
+        return Err(Rejection::NotStorageNode);
     }
-    let mut left = node.space.clone();
-    let grants = unit.needs.iter().map(|&need| left.take(need)).collect::<Option<_>>();
-    Ok((grants.ok_or(Rejection::NoSpace)?, left))
+    unit.selectors.iter().all(|selector| selector.matches(node)).then_some(()).ok_or(Rejection::SelectorMismatch)
+}
+
+/// The filters on the node's health.
+pub(crate) fn available(
+    node: &Candidate,
+    unit: &Profile,
+    pin: Option<&Pin>,
+    pod: Option<&PodFit>,
+) -> Result<(), Rejection> {
+    let is_vetted = matches!(pin, Some(Pin::Scheduled(_)));
+    let tolerations = pod.map_or(&unit.tolerations, |pod| &pod.tolerations);
+    let keeps_out = |taint: &Taint| {
+        taint.effect != "PreferNoSchedule" && !tolerations.iter().any(|toleration| tolerates(toleration, taint))
+    };
+    match () {
+        () if pod.is_some_and(|pod| !pod.selectors.iter().all(|it| it.matches(node))) => {
+            Err(Rejection::SelectorMismatch)
+        }
+        () if !node.ready => Err(Rejection::NotReady),
+        () if !is_vetted && node.cordoned => Err(Rejection::Cordoned),
+        () if !is_vetted && node.taints.iter().any(keeps_out) => Err(Rejection::Tainted),
+        () => Ok(()),
+    }
 }
 
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {

@@ -1,13 +1,36 @@
-//! Where a unit of volumes goes. No I/O, clock or randomness, and the order of the inputs does not matter.
+//! Where volumes go. No I/O, clock or randomness, and the order of the inputs does not matter.
 //!
+//! A [`Planner`] is told about the cluster's objects. It resolves claims and sets into units, and places those.
 //! Internal to Keelstone: nothing here is a public interface.
 
+mod audit;
+mod claims;
+mod explain;
 mod filters;
+mod merge;
+mod node;
+mod occupancy;
 mod place;
+mod planner;
+mod read;
+mod refusal;
+mod resource_ids;
+mod rule;
 mod selector;
+mod sets;
 mod space;
+mod unit;
 
+pub use claims::{Wish, bound_to, check_claim, class_name, requested_size, selected_node, volume_name, waits_for_pod};
 pub use filters::Rejection;
-pub use place::{Candidate, Choice, Pin, Placement, Score, Unit, place};
+pub use merge::Settings;
+pub use node::Candidate;
+pub use place::{Attempt, Choice, Placement, Score};
+pub use planner::Planner;
+pub use refusal::{Reason, Refusal};
+pub use resource_ids::ResourceIds;
+pub use rule::{Kind, Over, Rule, Scope, Shape};
 pub use selector::Selector;
+pub use sets::{Design, Existing, Failure, Held, Member, MemberClaim, Terms};
 pub use space::{FreeDisk, Grant, Need, Space};
+pub use unit::{Demand, Labels, Pin, Placed, PodFit, Profile, Unit};

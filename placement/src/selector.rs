@@ -21,6 +21,11 @@ fn all_of<'a>(pairs: impl IntoIterator<Item = (&'a str, Vec<String>)>) -> NodeSe
 }
 
 impl Selector {
+    pub(crate) fn of_labels(labels: &BTreeMap<String, String>) -> Option<Self> {
+        let term = all_of(labels.iter().map(|(key, value)| (key.as_str(), vec![value.clone()])));
+        (!labels.is_empty()).then(|| Self(vec![term]))
+    }
+
     /// A class's `allowedTopologies`.
     pub fn of_topologies(terms: &[TopologySelectorTerm]) -> Option<Self> {
         let convert = |term: &TopologySelectorTerm| {
@@ -43,11 +48,10 @@ impl Selector {
 
     /// A pod's node selector and required node affinity.
     pub fn of_pod(pod: &PodSpec) -> impl Iterator<Item = Self> {
-        let labels = pod.node_selector.as_ref().filter(|labels| !labels.is_empty());
-        let labels = labels.map(|it| vec![all_of(it.iter().map(|(key, value)| (key.as_str(), vec![value.clone()])))]);
+        let labels = pod.node_selector.as_ref().and_then(Self::of_labels);
         let affinity = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
         let required = affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
-        labels.into_iter().chain(required.map(|required| required.node_selector_terms.clone())).map(Self)
+        labels.into_iter().chain(required.map(|required| Self(required.node_selector_terms.clone())))
     }
 
     pub fn matches(&self, node: &Candidate) -> bool {

@@ -73,6 +73,22 @@ impl Space {
         Some(grant)
     }
 
+    /// What would be left of the kinds that `needs` ask for, or `None` if they do not all fit.
+    pub(crate) fn left_after(&self, needs: &[Need]) -> Option<Bytes> {
+        // The usual case, without a copy for each node.
+        if let &[Need::Pool(class, size)] = needs {
+            let (&free, size) = (self.pools.get(&class)?, size.whole_extents());
+            return (free >= size && self.volumes < limits::VOLUMES_PER_NODE).then(|| free - size);
+        }
+        let mut left = self.clone();
+        needs.iter().try_for_each(|&need| left.take(need).map(drop))?;
+        let kind = |need: Need| match need {
+            Need::Pool(class, _) => (false, class),
+            Need::Disk(class, _) => (true, class),
+        };
+        Some(needs.iter().map(|&need| (kind(need), left.free(need))).collect::<BTreeMap<_, _>>().into_values().sum())
+    }
+
     /// All that is left of the kind that `need` asks for.
     pub fn free(&self, need: Need) -> Bytes {
         match need {

@@ -187,7 +187,7 @@ impl Run<'_> {
         }
         match observed.filesystem() {
             Some(_) => usage.map(|usage| Some(Stats::Filesystem(usage))).ok_or_else(unreadable),
-            None => Ok(Some(Stats::Block(self.job.order.size))),
+            None => Ok(Some(Stats::Block(observed.label().map_or(self.job.order.size, |label| label.size)))),
         }
     }
 }

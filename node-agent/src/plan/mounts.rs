@@ -35,7 +35,7 @@ pub(super) fn plan(wanted: &Wanted, observed: &Observed, label: &VolumeLabel) ->
         return Next::Wait(Problem::new("NotInitialized", "the controller has not yet initialized the volume"));
     }
     if wanted.order.stop {
-        return Next::Wait(Problem::new("Stopped", "the controller has stopped new mounts of the volume"));
+        return Next::Refuse(Problem::new("Stopped", "the controller has stopped new mounts of the volume"));
     }
     let attached = match &observed.attached {
         None => return Next::Step(Step::Attach),

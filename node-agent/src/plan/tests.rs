@@ -21,6 +21,7 @@ pub fn order() -> VolumeOrder {
         host_mount: None,
         delete: false,
         stop: false,
+        limits: Default::default(),
     }
 }
 

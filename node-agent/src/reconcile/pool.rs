@@ -65,6 +65,7 @@ impl Agent {
                 home: Home::Pool(class),
                 size: label.size,
                 copy: Some(label.copy),
+                cluster: Some(label.cluster),
                 content: label.content,
                 device: String::new(),
                 mounts: Vec::new(),

@@ -95,8 +95,9 @@ impl Slot {
             state: CopyState::Pending,
             problem,
             home: order.home,
-            size: order.size,
+            size: before.map_or(order.size, |report| report.size),
             copy: before.map_or(order.copy, |report| report.copy),
+            cluster: before.and_then(|report| report.cluster),
             content: before.map_or(Content::Unused, |report| report.content),
             device: String::new(),
             mounts: before.map(|report| report.mounts.clone()).unwrap_or_default(),
@@ -276,6 +277,8 @@ impl Agent {
             report.state = observed.state(&job.order);
             if report.state != CopyState::Missing {
                 report.copy = observed.label().map(|label| label.copy);
+                report.cluster = observed.label().map(|label| label.cluster);
+                report.size = observed.label().map_or(job.order.size, |label| label.size);
                 report.content = observed.label().map(|label| label.content).unwrap_or_default();
             }
             report.device = observed.attached.as_ref().map(|it| it.device.to_string()).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Messages from the controller, to and from protobuf.
 
-use keelstone_model::{Bytes, DiskOrder, Down, Invalid, Order, Session, Version, VolumeOrder, limits};
+use keelstone_model::{Bytes, DiskOrder, Down, Invalid, IoLimits, Order, Session, Version, VolumeOrder, limits};
 
 use super::values::{filesystem_in, filesystem_out, home_in, home_out, key_in, key_out, parse, required, uuid};
 use super::{Message, pb};
@@ -47,6 +47,8 @@ fn order_out(session: Session, order: &Order) -> pb::Order {
                 host_mount: volume.host_mount.as_ref().map(filesystem_out),
                 delete: volume.delete,
                 stop: volume.stop,
+                iops: volume.limits.iops,
+                throughput: volume.limits.throughput.0,
             });
             (volume.cluster, volume.name.to_string(), kind)
         }
@@ -78,6 +80,7 @@ fn order_in(order: pb::Order) -> Result<Order, Invalid> {
             host_mount: volume.host_mount.map(filesystem_in).transpose()?,
             delete: volume.delete,
             stop: volume.stop,
+            limits: IoLimits { iops: volume.iops, throughput: Bytes(volume.throughput) },
         }),
         pb::order::Kind::Disk(pb::DiskOrder { wipe, initialized }) => {
             Order::Disk(DiskOrder { id, version, cluster, name: order.name, wipe, initialized })
