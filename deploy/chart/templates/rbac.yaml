@@ -21,10 +21,10 @@ rules:
     resources: [pods]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [nodes, persistentvolumeclaims]
+    resources: [nodes]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [persistentvolumes]
+    resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [events]
@@ -39,12 +39,21 @@ rules:
     resources: [localdiskclaims]
     verbs: [get, list, watch, patch]
   - apiGroups: [keelstone.io]
+    resources: [storageconfigs, volumepolicies]
+    verbs: [list, watch]
+  - apiGroups: [keelstone.io]
+    resources: [volumesets]
+    verbs: [list, watch, patch]
+  - apiGroups: [keelstone.io]
     resources:
       - localvolumes/status
       - localdiskvolumes/status
       - localdisks/status
       - localdiskclaims/status
       - localstoragenodes/status
+      - storageconfigs/status
+      - volumepolicies/status
+      - volumesets/status
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -54,6 +63,9 @@ rules:
       - localdisks.keelstone.io
       - localdiskclaims.keelstone.io
       - localstoragenodes.keelstone.io
+      - storageconfigs.keelstone.io
+      - volumepolicies.keelstone.io
+      - volumesets.keelstone.io
     verbs: [get]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -18,7 +18,7 @@ rules:
     resources: [persistentvolumes]
     verbs: [list, patch]
   - apiGroups: [keelstone.io]
-    resources: [localvolumes, localdiskvolumes]
+    resources: [localvolumes, localdiskvolumes, volumesets]
     verbs: [list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
