@@ -13,6 +13,22 @@ storageClasses:
     parameters:
       poolClass: File
 
+storageConfig: {}
+
+components:
+  agent:
+    nodes: {}
+    tolerations:
+      - {operator: Exists, effect: NoSchedule}
+  controller:
+    nodes: {}
+    tolerations: []
+    spread: Preferred
+  nats:
+    nodes: {}
+    tolerations: []
+    spread: Preferred
+
 log:
   level: ""
   format: text
@@ -36,11 +52,6 @@ agent:
   extraVolumeMounts: []
   priorityClassName: system-node-critical
   podAnnotations: {}
-  nodeSelector:
-    kubernetes.io/os: linux
-  tolerations:
-    - operator: Exists
-  affinity: {}
   resources:
     requests: {cpu: 20m, memory: 64Mi}
 
@@ -50,10 +61,6 @@ controller:
   extraEnv: []
   priorityClassName: system-cluster-critical
   podAnnotations: {}
-  nodeSelector:
-    kubernetes.io/os: linux
-  tolerations: []
-  affinity: {}
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 
@@ -70,10 +77,6 @@ nats:
   networkPolicy: true
   priorityClassName: system-cluster-critical
   podAnnotations: {}
-  nodeSelector:
-    kubernetes.io/os: linux
-  tolerations: []
-  affinity: {}
   resources:
     requests: {cpu: 20m, memory: 64Mi}
 

@@ -17,30 +17,15 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* Where a component's pods run. Takes the root and the component's values. */}}
+{{/* What every pod has. Takes the root and the component's values. */}}
 {{- define "keelstone.podSettings" -}}
-{{- $settings := pick (index . 1) "priorityClassName" "nodeSelector" "tolerations" "affinity" -}}
+{{- $settings := pick (index . 1) "priorityClassName" -}}
 enableServiceLinks: false
 {{- range $key, $value := set $settings "imagePullSecrets" (index . 0).Values.imagePullSecrets }}
 {{- if $value }}
 {{ dict $key $value | toYaml }}
 {{- end }}
 {{- end }}
-{{- end }}
-
-{{/* Replicas go to different nodes wherever more than one node would take them. Takes a component's name. */}}
-{{- define "keelstone.spread" -}}
-topologySpreadConstraints:
-  {{- range $key, $otherwise := dict "kubernetes.io/hostname" "DoNotSchedule" "topology.kubernetes.io/zone" "ScheduleAnyway" }}
-  - topologyKey: {{ $key }}
-    whenUnsatisfiable: {{ $otherwise }}
-    maxSkew: 1
-    nodeTaintsPolicy: Honor
-    matchLabelKeys: [pod-template-hash]
-    labelSelector:
-      matchLabels:
-        {{- include "keelstone.labels" $ | nindent 8 }}
-  {{- end }}
 {{- end }}
 
 {{- define "keelstone.unprivilegedPod" -}}

@@ -40,6 +40,7 @@ spec:
       # To name the process that holds a busy device.
       hostPID: true
       {{- include "keelstone.podSettings" (list . $agent) | nindent 6 }}
+      {{- include "keelstone.placement" (list . "agent" 1) | nindent 6 }}
       containers:
         - name: agent
           {{- include "keelstone.image" . | nindent 10 }}

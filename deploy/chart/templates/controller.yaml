@@ -7,7 +7,12 @@ spec:
   replicas: {{ $controller.replicas }}
   # Agents can connect only while some replica runs.
   strategy:
+    {{- if and (eq (toString .Values.components.controller.spread) "Required") (gt (int $controller.replicas) 1) }}
+    # There may be no domain to spare for a new pod.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 100%, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "keelstone.labels" "controller" | nindent 6 }}
@@ -21,7 +26,7 @@ spec:
     spec:
       serviceAccountName: keelstone-controller
       {{- include "keelstone.podSettings" (list . $controller) | nindent 6 }}
-      {{- include "keelstone.spread" "controller" | nindent 6 }}
+      {{- include "keelstone.placement" (list . "controller" $controller.replicas) | nindent 6 }}
       {{- include "keelstone.unprivilegedPod" . | nindent 6 }}
       containers:
         - name: controller

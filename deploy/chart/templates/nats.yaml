@@ -69,7 +69,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       {{- include "keelstone.podSettings" (list . $nats) | nindent 6 }}
-      {{- include "keelstone.spread" "nats" | nindent 6 }}
+      {{- include "keelstone.placement" (list . "nats" $nats.replicas) | nindent 6 }}
       {{- include "keelstone.unprivilegedPod" . | nindent 6 }}
       containers:
         - name: nats

@@ -25,8 +25,9 @@ mountOptions: {{ toJson . }}
 {{- end }}
 {{- with $class.parameters }}
 parameters:
+  {{- /* Helm reads numbers as floats, and would write a million as 1e+06. */}}
   {{- range $key, $value := . }}
-  {{ $key }}: {{ quote $value }}
+  {{ $key }}: {{ ternary (int64 $value) $value (kindIs "float64" $value) | quote }}
   {{- end }}
 {{- end }}
 {{- end }}

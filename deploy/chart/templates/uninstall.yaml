@@ -61,6 +61,7 @@ spec:
       restartPolicy: Never
       {{- /* The quota that admits its priority class has gone by now. */}}
       {{- include "keelstone.podSettings" (list . (omit .Values.controller "priorityClassName")) | nindent 6 }}
+      {{- include "keelstone.placement" (list . "controller" 1) | nindent 6 }}
       {{- include "keelstone.unprivilegedPod" . | nindent 6 }}
       containers:
         - name: uninstall
