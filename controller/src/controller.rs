@@ -7,11 +7,12 @@ use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_model::{Down, Envelope, NodeName, Uuid};
-use keelstone_placement::{Candidate, Space};
+use keelstone_placement::{Candidate, Space, class_name, volume_name};
 
 use crate::claims;
 use crate::cluster::{Cache, Change, Event, Events, Key, Kind, Object, Watched, Write, Writes, handle, names};
 use crate::fleet::Fleet;
+use crate::planning::Planning;
 use crate::status::Budget;
 use crate::tasks::{Task, Tasks};
 use crate::volumes::Notes;
@@ -28,6 +29,15 @@ pub struct Settings {
     pub usage_writes_per_second: u32,
     /// Random for each run. New identities are counted up from it.
     pub seed: Uuid,
+}
+
+/// A look at the CRDs, which are not watched.
+#[derive(Clone, Copy, Debug)]
+pub struct CrdLook {
+    /// When it began.
+    pub at: Instant,
+    /// One of them is being deleted.
+    pub are_leaving: bool,
 }
 
 #[derive(Default)]
@@ -47,12 +57,16 @@ pub struct Controller {
     pub(crate) fleet: Fleet,
     pub(crate) tasks: Tasks,
     pub(crate) budget: Budget,
+    pub(crate) planning: Planning,
+    /// The latest.
+    pub crds: Option<CrdLook>,
     /// What is kept in memory about an object. Losing it costs only time.
     pub(crate) notes: BTreeMap<Key, Notes>,
     pub(crate) output: Output,
     started: (Instant, Timestamp),
     ids_made: u128,
     housekeeping_at: Instant,
+    has_audited: bool,
     has_resumed: bool,
 }
 
@@ -66,11 +80,14 @@ impl Controller {
             fleet: Fleet::new(now),
             tasks: Tasks::default(),
             budget: Budget::new(settings.usage_writes_per_second, now),
+            planning: Planning::default(),
+            crds: None,
             notes: BTreeMap::new(),
             output: Output::default(),
             started: (now, date),
             ids_made: 0,
             housekeeping_at: now,
+            has_audited: false,
             has_resumed: false,
             settings,
         }
@@ -87,6 +104,7 @@ impl Controller {
                 self.notes.remove(&key);
             }
             if !is_routine_node_update(old.as_ref(), new.as_ref()) {
+                self.planning.outdated.insert(key);
                 old.iter().chain(&new).for_each(|object| self.wake_for(object));
             }
         }
@@ -102,6 +120,11 @@ impl Controller {
             self.output.writes.extend(self.writes.take_resends(now));
         }
         if self.cache.is_complete() {
+            self.sync_planner();
+            // Before any status is written, or it would drop its condition Misplaced for a moment.
+            if !std::mem::replace(&mut self.has_audited, true) {
+                self.audit();
+            }
             if !self.has_resumed && self.fleet.is_settled() {
                 self.has_resumed = true;
                 self.finish_half_placed_units();
@@ -109,6 +132,7 @@ impl Controller {
             }
             while let Some(task) = self.tasks.next(now) {
                 self.run(task);
+                self.sync_planner();
             }
             while let Some(key) = self.budget.next(now) {
                 self.tasks.set_current(Some(Task::Object(key.clone())));
@@ -131,12 +155,16 @@ impl Controller {
         match task {
             Task::Disks(node) => self.reconcile_disks(&node),
             Task::Summary(node) => self.summarize(&node),
+            Task::Audit => self.audit(),
             Task::Object(key) => match key.kind {
                 Kind::Claim => self.reconcile_claim(&key),
                 Kind::Pod => self.reconsider_steering(&key),
                 Kind::PersistentVolume => self.reconcile_persistent_volume(&key),
                 Kind::Volume | Kind::DiskVolume => self.reconcile_volume(&key, false),
                 Kind::DiskClaim => self.reconcile_disk_claim(&key),
+                Kind::Set => self.reconcile_set(&key),
+                Kind::Config => self.show_config(&key),
+                Kind::Policy => self.show_policy(&key),
                 Kind::Node | Kind::Class | Kind::Capacity | Kind::Disk | Kind::StorageNode => {}
             },
         }
@@ -154,6 +182,7 @@ impl Controller {
 
     /// Everything about a node is in question.
     pub(crate) fn wake_node(&mut self, node: &NodeName) {
+        self.planning.outdated.insert(Key::global(Kind::Node, node.as_str()));
         for key in self.cache.on(node).map(Object::key).collect::<Vec<_>>() {
             self.wake(key);
         }
@@ -192,15 +221,17 @@ impl Controller {
             }),
             Object::Class(_) => self.wake_for_class(&key.name),
             Object::Claim(claim) => {
-                self.wake_volume(&claims::volume_name(claim));
+                self.wake_volume(&volume_name(claim));
+                self.wake_sets_of(&key);
                 let pods: Vec<Object> = self.cache.naming(&key).cloned().collect();
                 pods.iter().for_each(|pod| self.wake_for(pod));
             }
             Object::PersistentVolume(volume) => handle(volume).into_iter().for_each(|name| self.wake_volume(name)),
             Object::Volume(_) | Object::DiskVolume(_) => {
                 self.wake_volume(&key.name);
-                let naming = self.cache.naming(&Key::global(Kind::Volume, &key.name)).map(Object::key);
                 let claim = object.volume().and_then(claims::claim_key);
+                claim.iter().for_each(|claim| self.wake_sets_of(claim));
+                let naming = self.cache.naming(&Key::global(Kind::Volume, &key.name)).map(Object::key);
                 naming.chain(claim).collect::<Vec<_>>().into_iter().for_each(|key| self.wake(key));
             }
             Object::Disk(_) => {
@@ -209,17 +240,16 @@ impl Controller {
                 volumes.into_iter().for_each(|key| self.wake(key));
             }
             Object::Capacity(_) | Object::DiskClaim(_) | Object::StorageNode(_) => {}
+            Object::Set(set) => self.wake_stopped(set),
+            Object::Config(_) | Object::Policy(_) => {}
         }
     }
 
     fn wake_for_class(&mut self, class: &str) {
-        for node in self.fleet.names() {
-            self.tasks.add(Task::Summary(node), self.now);
-        }
-        let is_waiting = |claim: &PersistentVolumeClaim| !claims::is_bound(claim) && claims::class_name(claim) == class;
+        let is_waiting = |claim: &PersistentVolumeClaim| !claims::is_bound(claim) && class_name(claim) == class;
         for claim in self.cache.all().filter(|claim| is_waiting(claim)).collect::<Vec<_>>() {
             self.wake(claim.key());
-            self.wake_volume(&claims::volume_name(&claim));
+            self.wake_volume(&volume_name(&claim));
         }
     }
 

@@ -10,10 +10,12 @@ pub mod daemon;
 mod disks;
 mod figures;
 mod fleet;
+mod planning;
+mod sets;
 mod space;
 mod status;
 mod tasks;
 mod volumes;
 
-pub use controller::{Controller, Output, Settings};
+pub use controller::{Controller, CrdLook, Output, Settings};
 pub use fleet::Dropped;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
-use keelstone_api::{Backing, LocalDisk};
+use keelstone_api::{LocalDisk, LocalStorageNode};
 use keelstone_model::{Bytes, DiskState, DiskUse, Home, NodeName, PoolClass, Problem, Uuid, VolumeName};
-use keelstone_placement::{Candidate, FreeDisk, Need, Placement, Space, Unit, place};
+use keelstone_placement::{Candidate, FreeDisk, Need, Space};
 
 use crate::Controller;
-use crate::cluster::{Object, Watched};
+use crate::cluster::Object;
 use crate::fleet::Mirror;
 
 /// A volume that takes room on a node.
@@ -52,8 +52,27 @@ impl Controller {
         tenants
     }
 
+    /// What is left for anything new.
     pub(crate) fn space(&self, node: &NodeName) -> Space {
-        let Some(mirror) = self.fleet.live(node) else { return Space::default() };
+        let mut space = self.unreserved_space(node);
+        for need in self.reservations(node) {
+            match need {
+                Need::Pool(class, size) => space.charge(Home::Pool(class), size.whole_extents()),
+                Need::Disk(..) => drop(space.take(need)),
+            }
+        }
+        space
+    }
+
+    /// Before what sets have planned there and not yet made.
+    pub(crate) fn unreserved_space(&self, node: &NodeName) -> Space {
+        let Some(mirror) = self.fleet.live(node) else {
+            // Its pools still count for the cluster's default.
+            let known = self.cache.get::<LocalStorageNode>("", node.as_str());
+            let names = known.iter().flat_map(|it| &it.status).flat_map(|status| status.pools.keys());
+            let pools = names.filter_map(|name| Some((PoolClass::from_pool_name(name).ok()?, Bytes::ZERO)));
+            return Space { pools: pools.collect(), ..Space::default() };
+        };
         let pools = mirror.node().into_iter().flat_map(|report| &report.pools);
         let mut space = Space {
             pools: pools.map(|pool| (pool.class, pool.total)).collect(),
@@ -66,16 +85,13 @@ impl Controller {
 
     pub(crate) fn candidate(&self, name: &NodeName) -> Option<Candidate> {
         let node = self.cache.get::<Node>("", name.as_str())?;
-        Some(Candidate::new(name.clone(), &node, self.fleet.live(name).is_some(), self.space(name)))
-    }
-
-    /// The caller must write the choice before it places anything else.
-    pub(crate) fn place(&self, unit: &Unit) -> Placement {
-        let names: Vec<NodeName> = match &unit.pin {
-            Some(pin) => vec![pin.node().clone()],
-            None => self.cache.all::<Node>().filter_map(|node| node.key().name.parse().ok()).collect(),
-        };
-        place(&names.iter().filter_map(|name| self.candidate(name)).collect::<Vec<_>>(), unit)
+        let status = self.cache.get::<LocalStorageNode>("", name.as_str());
+        let lacks =
+            status.iter().flat_map(|it| &it.status).flat_map(|status| status.missing_features.clone()).collect();
+        Some(Candidate {
+            lacks,
+            ..Candidate::new(name.clone(), &node, self.fleet.live(name).is_some(), self.space(name))
+        })
     }
 
     /// Refuses a name that data on some node still carries, so that an empty volume never stands in for it.
@@ -88,17 +104,6 @@ impl Controller {
             "node {node} still holds the data of an earlier volume {name}; restore its object, or use another name"
         );
         Err(Problem::new("NameInUse", why))
-    }
-
-    pub(crate) fn need(&self, backing: Backing, size: Bytes) -> Need {
-        let best_known = || {
-            let pools = self.fleet.mirrors().filter_map(|(_, mirror)| mirror.node()).flat_map(|report| &report.pools);
-            pools.map(|pool| pool.class).min().unwrap_or(PoolClass::File)
-        };
-        match backing {
-            Backing::Pool(class) => Need::Pool(class.unwrap_or_else(best_known), size),
-            Backing::Disk(class) => Need::Disk(class, size),
-        }
     }
 }
 

@@ -15,6 +15,8 @@ pub(crate) enum Task {
     Disks(NodeName),
     /// A node's LocalStorageNode and capacity objects.
     Summary(NodeName),
+    /// Which units are misplaced.
+    Audit,
 }
 
 impl Task {

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod capacity;
+mod member;
 mod persistent;
 mod provision;
 mod request;
@@ -9,31 +10,25 @@ mod steering;
 
 pub(crate) use affinity::moved_volumes;
 pub(crate) use capacity::{CAPACITY_NODE_ANNOTATION, CAPACITY_SELECTOR};
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use keelstone_api::AnyVolume;
-use kube::ResourceExt;
+use keelstone_placement::{bound_to, volume_name};
 pub(crate) use persistent::{PERSISTENT_VOLUME_FINALIZER, Provisioning, is_doomed, is_ours};
 
-use crate::cluster::{Key, Kind};
-
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-
-/// The name of a claim's volume and PersistentVolume. It makes provisioning safe to repeat.
-pub(crate) fn volume_name(claim: &PersistentVolumeClaim) -> String {
-    format!("pvc-{}", claim.metadata.uid.as_deref().unwrap_or_default())
-}
-
-fn bound_to(claim: &PersistentVolumeClaim) -> Option<&str> {
-    claim.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
-}
+use crate::Controller;
+use crate::cluster::{Key, Kind, Object, handle};
 
 pub(crate) fn is_bound(claim: &PersistentVolumeClaim) -> bool {
     bound_to(claim).is_some()
 }
 
-pub(crate) fn class_name(claim: &PersistentVolumeClaim) -> &str {
-    let annotated = claim.annotations().get("volume.beta.kubernetes.io/storage-class");
-    annotated.or(claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_ref())).map_or("", String::as_str)
+impl Controller {
+    /// The volume that a claim is bound to or that is made for it, as it is about to be.
+    pub(crate) fn volume_of(&self, claim: &PersistentVolumeClaim) -> Option<&Object> {
+        let bound = bound_to(claim).and_then(|name| self.cache.get::<PersistentVolume>("", name));
+        let name = bound.map_or_else(|| Some(volume_name(claim)), |it| handle(&it).map(String::from))?;
+        Key::of_volume(&name).iter().find_map(|key| self.latest(key))
+    }
 }
 
 /// The claim that a placed volume serves.

@@ -1,16 +1,19 @@
 //! PersistentVolumes: making one once the agent has the copy, and deleting it once the data is gone.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::{
     CSIPersistentVolumeSource, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
 };
+use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use keelstone_api::AnyVolume;
-use keelstone_model::DRIVER;
+use keelstone_api::{AnyVolume, ClassParameters};
+use keelstone_model::{DRIVER, Invalid};
+use keelstone_placement::bound_to;
 use kube::ResourceExt;
 
 use super::affinity::node_affinity;
-use super::request::Asked;
-use super::{bound_to, claim_key};
+use super::claim_key;
 use crate::Controller;
 use crate::cluster::{Key, Kind, Object, Watched, handle};
 use crate::volumes::{Placed, set_finalizer};
@@ -70,15 +73,16 @@ impl Controller {
         // A write to the volume that is still in flight may be its deletion.
         let is_leaving = volume.metadata().deletion_timestamp.is_some();
         if placed.new_copy().is_some() && !is_leaving && !self.await_write(&placed.object.key()) {
-            match self.read_claim(&claim) {
-                Some(Ok(asked)) => {
-                    self.create(persistent_volume(&asked, placed));
+            // Its settings were resolved when it was placed. Only the class is needed now.
+            let gone = || Invalid("its StorageClass is gone; create it again, or delete the claim".into());
+            match self.class_of(&claim).ok_or_else(gone).and_then(|class| persistent_volume(&claim, &class, placed)) {
+                Ok(persistent) => {
+                    self.create(persistent);
                     let message = format!("volume {} is on node {}", volume.name(), placed.node);
                     self.inform(&Object::Claim(claim), "ProvisioningSucceeded", &message);
                     return Provisioning::Writing;
                 }
-                Some(Err(why)) => self.refuse(&claim, &why.0),
-                None => self.refuse(&claim, "its StorageClass is gone; create it again, or delete the claim"),
+                Err(why) => self.refuse(&claim, &why.into()),
             }
         }
         Provisioning::Waiting
@@ -120,24 +124,30 @@ impl Controller {
     }
 }
 
-fn persistent_volume(asked: &Asked, placed: &Placed) -> PersistentVolume {
-    let (name, claim) = (placed.order.name.as_str(), asked.claim.spec.clone().unwrap_or_default());
+fn persistent_volume(
+    claim: &Arc<PersistentVolumeClaim>,
+    class: &StorageClass,
+    placed: &Placed,
+) -> Result<PersistentVolume, Invalid> {
+    let filesystem = ClassParameters::parse(&class.parameters.clone().unwrap_or_default())?.filesystem;
+    let reference = Object::Claim(claim.clone()).reference();
+    let (name, claim) = (placed.order.name.as_str(), claim.spec.clone().unwrap_or_default());
     let csi = CSIPersistentVolumeSource {
         driver: DRIVER.into(),
         volume_handle: name.into(),
-        fs_type: asked.filesystem.map(|kind| kind.to_string()),
+        fs_type: (claim.volume_mode.as_deref() != Some("Block")).then(|| filesystem.to_string()),
         ..Default::default()
     };
     let spec = PersistentVolumeSpec {
         access_modes: claim.access_modes,
         capacity: Some([("storage".into(), Quantity(placed.order.size.to_quantity()))].into()),
         // With the claim's UID, Kubernetes binds at once.
-        claim_ref: Some(Object::Claim(asked.claim.clone()).reference()),
+        claim_ref: Some(reference),
         csi: Some(csi),
-        mount_options: asked.class.mount_options.clone(),
+        mount_options: class.mount_options.clone(),
         node_affinity: Some(node_affinity(name, &placed.node)),
-        persistent_volume_reclaim_policy: asked.class.reclaim_policy.clone().or(Some("Delete".into())),
-        storage_class_name: Some(asked.class.key().name),
+        persistent_volume_reclaim_policy: class.reclaim_policy.clone().or(Some("Delete".into())),
+        storage_class_name: Some(class.key().name),
         volume_mode: claim.volume_mode,
         ..Default::default()
     };
@@ -146,5 +156,5 @@ fn persistent_volume(asked: &Asked, placed: &Placed) -> PersistentVolume {
     volume.annotations_mut().insert(PROVISIONED_BY.into(), DRIVER.into());
     let deletes = deletes(&volume);
     set_finalizer(&mut volume.metadata, PERSISTENT_VOLUME_FINALIZER, deletes);
-    volume
+    Ok(volume)
 }

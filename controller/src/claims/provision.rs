@@ -4,18 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
-use keelstone_api::STEERED_ANNOTATION;
+use keelstone_api::{SELECTED_NODE_ANNOTATION as SELECTED_NODE, STEERED_ANNOTATION};
 use keelstone_model::{Bytes, NodeName};
-use keelstone_placement::{Choice, Pin, Selector, Unit};
+use keelstone_placement::{
+    Choice, Pin, Placed, Placement, PodFit, Profile, Reason, Refusal, Selector, Unit, bound_to, requested_size,
+    volume_name, waits_for_pod,
+};
 use keelstone_telemetry::adopt;
 use kube::ResourceExt;
 use tracing::field::Empty;
 use tracing::info_span;
 
-use super::request::{Asked, requested_size, topologies_of, waits_for_pod};
-use super::{SELECTED_NODE, bound_to, is_bound, volume_name};
+use super::is_bound;
+use super::request::Asked;
 use crate::Controller;
 use crate::cluster::{Key, Kind, Object, Watched, claims_of, handle};
+use crate::planning::explanation;
 use crate::tasks::Task;
 use crate::volumes::Origin;
 
@@ -30,6 +34,34 @@ pub(super) struct Group {
     pub pod: Option<Arc<Pod>>,
     /// Where an earlier member's volume already is.
     pub begun_on: Option<NodeName>,
+    /// The unit that this volume was placed as.
+    pub begun_as: Option<Profile>,
+}
+
+impl Group {
+    fn alone(asked: Asked) -> Self {
+        Self { members: vec![asked], pod: None, begun_on: None, begun_as: None }
+    }
+
+    pub fn unit(&self) -> Unit {
+        let profiles = self.begun_as.iter().chain(self.members.iter().map(|member| &member.profile));
+        Unit::new(Profile::joined(profiles), self.members.iter().map(|member| &member.wish))
+    }
+}
+
+/// Where claims go, as what, and why.
+pub(super) struct Decision<'a> {
+    pub choice: &'a Choice,
+    pub profile: &'a Profile,
+    pub explanation: String,
+    pub task: String,
+}
+
+impl<'a> Decision<'a> {
+    pub fn of(unit: &'a Unit, placement: &'a Placement) -> Option<Self> {
+        let choice = placement.choice()?;
+        Some(Self { choice, profile: &unit.profile, explanation: explanation(placement), task: String::new() })
+    }
 }
 
 impl Controller {
@@ -41,15 +73,20 @@ impl Controller {
         if claim.metadata.deletion_timestamp.is_some() || self.is_provided_for(&claim) {
             return;
         }
+        match self.planning.designs.membership(&claim).filter(|_| self.class_of(&claim).is_some()) {
+            Some(Ok(membership)) => return self.provision_member(&claim, &membership),
+            Some(Err(why)) => return self.await_set(&claim, why.clone()),
+            None => {}
+        }
         let asked = match self.read_claim(&claim) {
             None => return,
-            Some(Err(why)) => return self.refuse(&claim, &why.0),
+            Some(Err(why)) => return self.refuse(&claim, &why),
             Some(Ok(asked)) => asked,
         };
         if !self.can_place() {
             return;
         }
-        if waits_for_pod(&asked.class) {
+        if waits_for_pod(&asked.wish.class) {
             if let Some(group) = self.group_of(asked) {
                 self.place_or_steer(&group);
             }
@@ -57,13 +94,13 @@ impl Controller {
             || PROVISIONER_ANNOTATIONS.iter().any(|it| claim.annotations().contains_key(*it))
         {
             // Kubernetes adds the annotation once it has found no existing volume for the claim.
-            let pin = asked.selected.clone().map(Pin::Named);
-            let group = Group { members: vec![asked], pod: None, begun_on: None };
-            let unit = Unit { pin, ..self.unit_for(&group.members) };
+            let pins = asked.selected.clone().map(Pin::Named).into_iter().collect();
+            let group = Group::alone(asked);
+            let unit = Unit { pins, ..group.unit() };
             let placement = self.place(&unit);
-            match &placement.choice {
-                Some(choice) => self.provision(&group, choice),
-                None => self.refuse_group(&group, &placement.explain(&unit)),
+            match Decision::of(&unit, &placement) {
+                Some(decision) => self.provision(&group.members, decision),
+                None => self.refuse_all(&group.members, &placement.refusal()),
             }
         }
     }
@@ -113,12 +150,23 @@ impl Controller {
         let Some(pod) = pod else {
             let mut managers = asked.claim.managed_fields().iter().filter_map(|entry| entry.manager.as_deref());
             let is_early = managers.any(|manager| manager.contains("scheduler")) && !self.has_waited(&key, POD_LAG);
-            return (!is_early).then(|| Group { members: vec![asked], pod: None, begun_on: None });
+            return (!is_early).then(|| Group::alone(asked));
         };
-        let mut group = Group { members: Vec::new(), pod: Some(pod.clone()), begun_on: None };
+        let mut group = Group { members: Vec::new(), pod: Some(pod.clone()), begun_on: None, begun_as: None };
         for key in claims_of(&pod) {
             // The scheduler also waits for all of a pod's claims to exist.
             let claim = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name)?;
+            if self.planning.designs.membership(&claim).is_some() {
+                continue;
+            }
+            // A crash can come between the volumes of one unit. The rest must not then be their peers.
+            let volume = self.volume_of(&claim).and_then(Object::volume).filter(|volume| {
+                let made = volume.metadata().creation_timestamp.as_ref();
+                made.is_none_or(|made| asked.claim.metadata.creation_timestamp.as_ref() <= Some(made))
+                    && self.class_of(&claim).is_some_and(|class| waits_for_pod(&class))
+            });
+            let unit = volume.and_then(Placed::of).map(|placed| placed.profile).filter(|unit| !unit.is_member());
+            group.begun_as = group.begun_as.or(unit);
             if is_bound(&claim) {
                 continue;
             }
@@ -128,12 +176,10 @@ impl Controller {
             }
             match self.read_claim(&claim) {
                 _ if claim.metadata.deletion_timestamp.is_some() => return None,
-                Some(Ok(member)) if waits_for_pod(&member.class) => group.members.push(member),
-                Some(Err(_)) => {
-                    self.refuse(
-                        &asked.claim,
-                        &format!("claim {} of the same pod is refused; see its events", key.name),
-                    );
+                Some(Ok(member)) if waits_for_pod(&member.wish.class) => group.members.push(member),
+                Some(Err(Refusal { reason, .. })) => {
+                    let why = format!("claim {} of the same pod is refused; see its events", key.name);
+                    self.refuse(&asked.claim, &Refusal::new(reason, why));
                     return None;
                 }
                 Some(Ok(_)) | None => {}
@@ -151,34 +197,26 @@ impl Controller {
         self.now >= until
     }
 
-    pub(super) fn unit_for(&self, members: &[Asked]) -> Unit {
-        Unit {
-            needs: members.iter().map(|member| self.need(member.volume.backing, member.volume.size)).collect(),
-            selectors: members.iter().filter_map(|member| topologies_of(&member.class)).collect(),
-            ..Unit::default()
-        }
-    }
-
-    /// Narrows a unit to where the pod can run. Its bound claims count, except those that `is_member`.
-    pub(super) fn fit_to_pod(&self, unit: &mut Unit, pod: &Pod, is_member: impl Fn(&Key) -> bool) {
+    /// Where the pod can run. Its bound claims count, except those that `is_member`.
+    pub(super) fn fit_of(&self, pod: &Pod, is_member: impl Fn(&Key) -> bool) -> PodFit {
         let affinity = |key: &Key| {
             let claim = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name)?;
             let volume = self.cache.get::<PersistentVolume>("", bound_to(&claim)?)?;
             let required = volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?;
             Some(Selector(required.node_selector_terms.clone()))
         };
-        unit.selectors.extend(claims_of(pod).iter().filter(|key| !is_member(key)).filter_map(affinity));
-        if let Some(spec) = &pod.spec {
-            unit.selectors.extend(Selector::of_pod(spec));
-            unit.tolerations = spec.tolerations.clone().unwrap_or_default();
-        }
+        let mut fit = pod.spec.as_ref().map(PodFit::of).unwrap_or_default();
+        fit.selectors.extend(claims_of(pod).iter().filter(|key| !is_member(key)).filter_map(affinity));
+        fit
     }
 
-    pub(super) fn provision(&mut self, group: &Group, choice: &Choice) {
-        if let Err(problem) = group.members.iter().try_for_each(|member| self.check_name_is_free(&member.volume.name)) {
-            return self.refuse_group(group, &problem.message);
+    pub(super) fn provision(&mut self, claims: &[Asked], decision: Decision) {
+        if let Err(problem) = claims.iter().try_for_each(|asked| self.check_name_is_free(&asked.volume.name)) {
+            return self.refuse_all(claims, &Refusal::new(Reason::Unplaceable, problem.message));
         }
-        for (Asked { claim, volume, .. }, grant) in group.members.iter().zip(&choice.grants) {
+        let Decision { choice, profile, explanation, task } = decision;
+        let unit = profile.stored(&self.planning.planner.failure_domain());
+        for (Asked { claim, volume, .. }, grant) in claims.iter().zip(&choice.grants) {
             let (name, node) = (volume.name.as_str(), choice.node.as_str());
             let trace = adopt(info_span!("provision", claim = volume.claim, volume = name, trace_id = Empty), "");
             info_span!(parent: &trace, "place", node, size = %grant.size).in_scope(|| {
@@ -186,18 +224,22 @@ impl Controller {
                 self.inform(&Object::Claim(claim.clone()), "Provisioning", &message);
             });
             let steered = claim.annotations().get(STEERED_ANNOTATION).filter(|steered_to| *steered_to == node).cloned();
-            let origin = Origin { claim_uid: claim.uid().unwrap_or_default(), steered, trace };
+            let (unit, explanation, task) = (unit.clone(), explanation.clone(), task.clone());
+            let origin = Origin { claim_uid: claim.uid().unwrap_or_default(), steered, trace, unit, explanation, task };
             self.create_volume(volume, &choice.node, grant, origin);
         }
     }
 
-    pub(super) fn refuse(&mut self, claim: &Arc<PersistentVolumeClaim>, why: &str) {
-        self.warn(&Object::Claim(claim.clone()), "ProvisioningFailed", why);
+    /// Under its own reason, and under the one that tools look for from any provisioner.
+    pub(super) fn refuse(&mut self, claim: &Arc<PersistentVolumeClaim>, why: &Refusal) {
+        for reason in ["ProvisioningFailed", &why.reason.to_string()] {
+            self.warn(&Object::Claim(claim.clone()), reason, &why.message);
+        }
+        self.tasks.repeat_when_nodes_change();
     }
 
-    pub(super) fn refuse_group(&mut self, group: &Group, why: &str) {
-        group.members.iter().for_each(|member| self.refuse(&member.claim, why));
-        self.tasks.repeat_when_nodes_change();
+    pub(super) fn refuse_all(&mut self, claims: &[Asked], why: &Refusal) {
+        claims.iter().for_each(|asked| self.refuse(&asked.claim, why));
     }
 
     /// Kubernetes accepts these changes to a bound claim and leaves them to us.
@@ -208,12 +250,12 @@ impl Controller {
         };
         let capacity = spec.capacity.as_ref().and_then(|all| all.get("storage")?.0.parse::<Bytes>().ok());
         let object = Object::Claim(claim.clone());
-        if let Some(capacity) = capacity.filter(|&capacity| requested_size(claim).is_ok_and(|size| size > capacity)) {
-            self.warn(
-                &object,
-                "VolumeResizeFailed",
-                &format!("this release cannot grow a volume; it stays at {capacity}"),
-            );
+        if let Some((capacity, size)) =
+            capacity.zip(requested_size(claim).ok()).filter(|(capacity, size)| size > capacity)
+        {
+            let unsupported = ("VolumeResizeFailed", "this release cannot grow a volume".into());
+            let (reason, why) = self.over_quota(claim, size).map_or(unsupported, |why| ("OutOfRange", why));
+            self.warn(&object, reason, &format!("{why}; it stays at {capacity}"));
         }
         if claim.spec.as_ref().is_some_and(|it| it.volume_attributes_class_name != spec.volume_attributes_class_name) {
             self.warn(&object, "VolumeModifyFailed", "this release does not support volumeAttributesClassName");

@@ -1,20 +1,24 @@
 //! Correcting the scheduler, which weighs each claim alone and does not remember refusals.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaim, Pod};
-use keelstone_api::STEERED_ANNOTATION;
+use keelstone_api::{Backing, SELECTED_NODE_ANNOTATION as SELECTED_NODE, STEERED_ANNOTATION};
 use keelstone_model::NodeName;
-use keelstone_placement::{Pin, Selector, Unit};
+use keelstone_placement::{Demand, Need, Pin, Profile, Selector, Unit, volume_name};
 use kube::ResourceExt;
 
-use super::provision::Group;
+use super::provision::{Decision, Group};
 use super::request::Asked;
-use super::{SELECTED_NODE, volume_name};
 use crate::Controller;
 use crate::cluster::{Key, Object, Watched, claims_of};
+use crate::planning::explanation;
 use crate::volumes::Placed;
+
+/// A claim whose volume is where steering sent it.
+type Steered = (Arc<PersistentVolumeClaim>, Placed);
 
 /// A pod that we steered and that stays unschedulable this long does not fit where we sent it.
 const STEERING_TRIAL: Duration = Duration::from_secs(60);
@@ -29,13 +33,18 @@ impl Controller {
         }
         let selected: BTreeSet<&NodeName> = group.members.iter().filter_map(|it| it.selected.as_ref()).collect();
         let agreed = group.begun_on.as_ref().or(selected.first().copied().filter(|_| selected.len() == 1));
-        let mut unit = self.unit_for(&group.members);
+        let mut unit = group.unit();
         if let Some(node) = agreed {
-            let pinned = Unit { pin: Some(Pin::Scheduled(node.clone())), ..unit.clone() };
+            let pinned = Unit { pins: vec![Pin::Scheduled(node.clone())], ..unit.clone() };
             let placement = self.place(&pinned);
             let is_unanimous = group.members.iter().all(|member| member.selected.as_ref() == Some(node));
-            match &placement.choice {
-                Some(choice) if is_unanimous => return self.provision(group, choice),
+            match Decision::of(&pinned, &placement) {
+                Some(mut decision) if is_unanimous => {
+                    let steering = group.members.iter().find_map(|it| self.notes.remove(&it.claim.key())?.steered);
+                    decision.explanation =
+                        steering.filter(|(to, _)| to == node).map_or(decision.explanation, |it| it.1);
+                    return self.provision(&group.members, decision);
+                }
                 // The scheduler is still writing its choice to the other claims.
                 Some(_) if selected.iter().all(|it| *it == node) => return self.tasks.repeat_when_nodes_change(),
                 _ => {}
@@ -44,15 +53,17 @@ impl Controller {
         if selected.is_empty() && group.pod.is_none() {
             return;
         }
-        if let Some(pod) = &group.pod {
-            self.fit_to_pod(&mut unit, pod, |_| false);
-        }
-        unit.pin = group.begun_on.clone().map(Pin::Scheduled);
+        unit.pod = group.pod.as_ref().map(|pod| self.fit_of(pod, |_| false));
+        unit.pins.extend(group.begun_on.clone().map(Pin::Scheduled));
         let placement = self.place(&unit);
-        let better = placement.choice.as_ref().map(|choice| &choice.node);
+        let better = placement.choice().map(|choice| &choice.node);
         match better {
             Some(_) => self.tasks.repeat_when_nodes_change(),
-            None => self.refuse_group(group, &placement.explain(&unit)),
+            None => self.refuse_all(&group.members, &placement.refusal()),
+        }
+        if let Some(((refused, better), first)) = selected.first().zip(better).zip(group.members.first()) {
+            let why = format!("The scheduler's node {refused} was refused.\n{}", explanation(&placement));
+            self.notes.entry(first.claim.key()).or_default().steered = Some((better.clone(), why));
         }
         if let Some(refused) = selected.first() {
             group.members.iter().for_each(|member| self.steer(member, refused, better));
@@ -99,18 +110,20 @@ impl Controller {
         }
     }
 
-    fn steered_volumes(&self, pod: &Pod) -> Vec<(Asked, Placed)> {
+    fn steered_volumes(&self, pod: &Pod) -> Vec<Steered> {
         let steered = |key: &Key| {
             let claim = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name)?;
             let object = self.cache.volume(&volume_name(&claim))?;
             object.volume()?.annotation(STEERED_ANNOTATION)?;
-            Some((self.read_claim(&claim)?.ok()?, self.placed(object).ok()??))
+            // One that a set has adopted stays where the set's plan has it.
+            self.planning.designs.membership(&claim).is_none().then_some(())?;
+            Some((claim, self.placed(object).ok()??))
         };
         claims_of(pod).iter().filter_map(steered).collect()
     }
 
     /// Takes the next step of a move. Returns whether one is under way.
-    fn move_on(&mut self, pod: &Pod, members: &[(Asked, Placed)]) -> bool {
+    fn move_on(&mut self, pod: &Pod, members: &[Steered]) -> bool {
         if members.iter().any(|(_, placed)| self.await_write(&placed.object.key())) {
             return self.notes.get(&pod.key()).is_some_and(|notes| notes.is_moving);
         }
@@ -125,12 +138,19 @@ impl Controller {
         if pin.is_some() {
             tried.pop();
         }
-        let asked: Vec<Asked> = movers.iter().map(|(asked, _)| asked.clone()).collect();
-        let mut unit = Unit { pin, ..self.unit_for(&asked) };
-        self.fit_to_pod(&mut unit, pod, |key| members.iter().any(|(asked, _)| asked.claim.key() == *key));
-        unit.selectors.push(all_but(&tried));
+        let mut fit = self.fit_of(pod, |key| members.iter().any(|(claim, _)| claim.key() == *key));
+        fit.selectors.push(all_but(&tried));
+        // Its settings were resolved once, when it was first placed.
+        let unit = Unit {
+            profile: leader.object.volume().and_then(|it| it.unit()).map(Profile::from_stored).unwrap_or_default(),
+            demands: movers.iter().filter_map(|(_, placed)| demand_of(placed)).collect(),
+            pins: pin.into_iter().collect(),
+            pod: Some(fit),
+            ..Unit::default()
+        };
         let can_move = tried.len() < MOST_TRIED && movers.iter().all(|(_, placed)| placed.is_unused());
-        let Some(choice) = self.place(&unit).choice.filter(|_| can_move) else {
+        let placement = self.place(&unit);
+        let Some(choice) = placement.choice().filter(|it| can_move && it.grants.len() == movers.len()) else {
             self.tasks.repeat_when_nodes_change();
             return false;
         };
@@ -139,17 +159,27 @@ impl Controller {
             return true;
         }
         tried.push(choice.node.to_string());
-        for ((asked, placed), grant) in movers.into_iter().zip(&choice.grants) {
-            self.relocate(placed, &choice.node, grant, tried.join(","));
+        for ((claim, placed), grant) in movers.into_iter().zip(&choice.grants) {
+            let why = format!("The pod did not fit on {}.\n{}", placed.node, explanation(&placement));
+            self.relocate(placed, &choice.node, grant, tried.join(","), why);
             let message = format!(
                 "the pod does not fit on node {}, so its unused volume moves to node {}",
                 placed.node, choice.node
             );
-            self.inform(&Object::Claim(asked.claim.clone()), "Steered", &message);
+            self.inform(&Object::Claim(claim.clone()), "Steered", &message);
         }
         self.notes.entry(pod.key()).or_default().waiting_since = None;
         true
     }
+}
+
+fn demand_of(placed: &Placed) -> Option<Demand> {
+    let request = placed.object.volume()?.request().ok()?;
+    let need = match request.backing {
+        Backing::Pool(class) => Need::Pool(class?, request.size),
+        Backing::Disk(class) => Need::Disk(class, request.size),
+    };
+    Some(Demand { need, copies: 1 })
 }
 
 fn is_unschedulable(pod: &Pod) -> bool {

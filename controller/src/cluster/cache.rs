@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use keelstone_api::label;
 use keelstone_model::{DRIVER, NodeName};
 
 use super::{Key, Kind, Object, Watched};
@@ -75,6 +76,10 @@ impl Cache {
         self.of_kind(K::KIND).filter_map(|(_, object)| K::unwrap(object).cloned())
     }
 
+    pub fn keys(&self, kind: Kind) -> impl Iterator<Item = Key> {
+        self.of_kind(kind).map(|(key, _)| key.clone())
+    }
+
     /// The objects that name `key`, whether or not that exists.
     pub fn naming(&self, key: &Key) -> impl Iterator<Item = &Object> + use<'_> {
         self.named_by.get(key).into_iter().flatten().filter_map(|namer| self.objects.get(namer))
@@ -121,7 +126,13 @@ pub(crate) fn names(object: &Object) -> Vec<Key> {
         Object::PersistentVolume(persistent) => handle(persistent).map(volume).into_iter().collect(),
         Object::Pod(pod) => claims_of(pod),
         Object::Node(labelled) => moved_volumes(labelled).map(volume).collect(),
-        Object::Class(_) | Object::Claim(_) | Object::StorageNode(_) => Vec::new(),
+        Object::Claim(claim) => {
+            let set = claim.metadata.labels.as_ref().and_then(|labels| labels.get(label::SET));
+            set.map(|set| Key::new(Kind::Set, &claim.key().namespace, set)).into_iter().collect()
+        }
+        Object::Class(_) | Object::StorageNode(_) | Object::Config(_) | Object::Policy(_) | Object::Set(_) => {
+            Vec::new()
+        }
     }
 }
 

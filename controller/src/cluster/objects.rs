@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
-use keelstone_api::{AnyVolume, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume};
+use keelstone_api::{
+    AnyVolume, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, StorageConfig, VolumePolicy,
+    VolumeSet,
+};
 use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta};
 use serde::Serialize;
@@ -79,6 +82,9 @@ kinds! {
     Disk: LocalDisk,
     DiskClaim: LocalDiskClaim,
     StorageNode: LocalStorageNode,
+    Config: StorageConfig,
+    Policy: VolumePolicy,
+    Set: VolumeSet,
 }
 
 impl Object {

@@ -146,6 +146,10 @@ impl Controller {
             return self.tasks.repeat(retry_at);
         }
         self.writes.count += 1;
+        // The planner counts these as they are about to be.
+        self.planning
+            .outdated
+            .extend(matches!(key.kind, Kind::Volume | Kind::DiskVolume | Kind::Set).then(|| key.clone()));
         let urgent = match (&operation, key.kind) {
             (Operation::Create(_), kind) => matches!(kind, Kind::Volume | Kind::DiskVolume | Kind::PersistentVolume),
             (_, kind) => kind == Kind::Claim,
@@ -173,6 +177,7 @@ impl Controller {
         let message = format!("cannot write {} {}: {why}", key.kind.resource().kind, key.name);
         tracing::warn!("{message}");
         let refusals = self.writes.refusals.get(key).map_or(0, |(count, _)| count + 1);
+        self.planning.outdated.insert(key.clone());
         for task in self.writes.settle(key) {
             if let Some(object) = task.object().and_then(|key| self.cache.object(key)).cloned() {
                 self.warn(&object, "WriteRefused", &message);

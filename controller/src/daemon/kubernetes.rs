@@ -1,6 +1,6 @@
 //! Single requests to the API server, and the check that it has CRDs that fit this release.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -11,6 +11,8 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+
+use crate::CrdLook;
 
 const TIMEOUT: Duration = Duration::from_secs(4);
 const LOOK_WHILE_BAD: Duration = Duration::from_secs(1);
@@ -48,29 +50,37 @@ where
     promptly(write).await
 }
 
-/// Keeps `fit` current. An older CRD would silently drop fields of a stored order, so nobody leads while there is one.
-pub(super) async fn watch_crds(client: &Client, health: &Health, fit: watch::Sender<bool>) -> ! {
+/// Keeps `fit` at the last look that found the CRDs fit, or at `None` while they are not.
+///
+/// An older CRD would silently drop fields of a stored order, so nobody leads while there is one.
+pub(super) async fn watch_crds(client: &Client, health: &Health, fit: watch::Sender<Option<CrdLook>>) -> ! {
     let (api, wanted) = (Api::all(client.clone()), crds());
     loop {
-        let gap = first_gap(&api, &wanted).await;
-        if let Ok(gap) = &gap {
-            fit.send_replace(gap.is_none());
-        }
-        let problem = gap.unwrap_or_else(|error| Some(error.to_string()));
+        let problem = match look_at(&api, &wanted).await {
+            Ok(look) => {
+                fit.send_replace(look.as_ref().ok().copied());
+                look.err()
+            }
+            Err(error) => Some(error.to_string()),
+        };
         let pause = if problem.is_some() { LOOK_WHILE_BAD } else { LOOK_WHILE_GOOD };
         health.report(Check::Kubernetes, problem);
         tokio::time::sleep(pause).await;
     }
 }
 
-async fn first_gap(
+/// The inner error is the first gap.
+async fn look_at(
     api: &Api<CustomResourceDefinition>,
     wanted: &[CustomResourceDefinition],
-) -> anyhow::Result<Option<String>> {
+) -> anyhow::Result<Result<CrdLook, String>> {
+    let mut look = CrdLook { at: Instant::now(), are_leaving: false };
     for crd in wanted {
-        if let Some(gap) = crd_gap(crd, promptly(api.get_opt(&crd.name_any())).await?.as_ref()) {
-            return Ok(Some(gap));
+        let installed = promptly(api.get_opt(&crd.name_any())).await?;
+        if let Some(gap) = crd_gap(crd, installed.as_ref()) {
+            return Ok(Err(gap));
         }
+        look.are_leaving |= installed.is_some_and(|crd| crd.metadata.deletion_timestamp.is_some());
     }
-    Ok(None)
+    Ok(Ok(look))
 }

@@ -10,12 +10,13 @@ use keelstone_model::{Up, Uuid};
 use keelstone_proto::bus::{Bus, Link, Received};
 use keelstone_telemetry::{Check, Health, Metrics, Monitor, Tally};
 use kube::Client;
+use tokio::sync::watch;
 
 use super::election::Election;
 use super::watches;
 use super::writer::Writer;
 use crate::cluster::Outcome;
-use crate::{Controller, Settings};
+use crate::{Controller, CrdLook, Settings};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -40,7 +41,7 @@ impl<'a> Leader<'a> {
     }
 
     /// Returns once the term is over. Dropping it abandons the writes that are queued or under way.
-    pub async fn lead(&self, election: &Election) -> anyhow::Result<()> {
+    pub async fn lead(&self, election: &Election, crds: watch::Receiver<Option<CrdLook>>) -> anyhow::Result<()> {
         let mut changes = pin!(watches::all(self.client, &self.settings.namespace, self.health.clone()));
         let (mut bus, mut writer) = (Bus::for_controller(self.link).await?, Writer::new(self.client.clone()));
         let settings = Settings { seed: Uuid::new_v4(), ..self.settings.clone() };
@@ -70,6 +71,7 @@ impl<'a> Leader<'a> {
                 }
                 _ = tick.tick() => "timer",
             };
+            controller.crds = *crds.borrow();
             let start = Instant::now();
             let output = controller.step(start);
             self.metrics.reconciled(cause, start.elapsed());

@@ -21,7 +21,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use security::{Callout, Keys, Tokens};
 use tokio::sync::watch;
 
-use crate::Settings;
+use crate::{CrdLook, Settings};
 
 /// Runs until SIGTERM or SIGINT. It may stop at any point, so all that is left to do then is to hand over.
 pub async fn run(options: Options, monitor: Monitor) -> anyhow::Result<()> {
@@ -61,7 +61,7 @@ async fn serve(options: &Options, client: &Client, election: &Election, monitor:
     let (cluster, usage_writes_per_second) = (keys.cluster, options.usage_writes_per_second);
     let settings = Settings { cluster, namespace: namespace.clone(), usage_writes_per_second, seed: Uuid::nil() };
     let leader = Leader::new(client, &link, settings, monitor);
-    let (fit, crds_fit) = watch::channel(false);
+    let (fit, crds_fit) = watch::channel(None);
     tokio::select! {
         result = callout.serve(election) => result,
         result = take_turns(election, &leader, crds_fit, &link, &leads) => result,
@@ -73,25 +73,26 @@ async fn serve(options: &Options, client: &Client, election: &Election, monitor:
 async fn take_turns(
     election: &Election,
     leader: &Leader<'_>,
-    mut crds_fit: watch::Receiver<bool>,
+    mut crds_fit: watch::Receiver<Option<CrdLook>>,
     link: &Link,
     leads: &Gauge,
 ) -> anyhow::Result<()> {
     loop {
-        crds_fit.wait_for(|&fit| fit).await?;
+        crds_fit.wait_for(Option::is_some).await?;
         link.problem().wait_for(Option::is_none).await?;
+        let looks = crds_fit.clone();
         let turn = async {
             let lease = election.win().await;
             tracing::info!("leading");
             leads.set(1);
             tokio::select! {
                 why = election.hold(lease) => anyhow::Ok(why),
-                result = leader.lead(election) => result.map(|()| "the Lease was not renewed in time"),
+                result = leader.lead(election, looks) => result.map(|()| "the Lease was not renewed in time"),
             }
         };
         let why = tokio::select! {
             why = turn => why?,
-            _ = crds_fit.wait_for(|&fit| !fit) => "the CRDs do not fit this release",
+            _ = crds_fit.wait_for(Option::is_none) => "the CRDs do not fit this release",
             () = link.lost() => "NATS is out of reach",
         };
         leader.stand_down();

@@ -3,8 +3,9 @@
 use anyhow::{Context, bail};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::CSIStorageCapacity;
-use keelstone_api::{LocalDiskVolume, LocalVolume, VOLUME_FINALIZER};
+use keelstone_api::{LocalDiskVolume, LocalVolume, SET_FINALIZER, VOLUME_FINALIZER, VolumeSet};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -25,6 +26,7 @@ pub(super) async fn run(client: &Client, namespace: &str, election: &Election) -
     let work = async {
         release::<LocalVolume>(client, VOLUME_FINALIZER, |_| true).await?;
         release::<LocalDiskVolume>(client, VOLUME_FINALIZER, |_| true).await?;
+        release::<VolumeSet>(client, SET_FINALIZER, |_| true).await?;
         release::<PersistentVolume>(client, PERSISTENT_VOLUME_FINALIZER, is_ours).await?;
         let capacity = Api::<CSIStorageCapacity>::namespaced(client.clone(), namespace);
         capacity.delete_collection(&DeleteParams::default(), &ListParams::default().labels(&our_capacity())).await
@@ -63,7 +65,9 @@ where
             }
             let rest: Vec<_> = object.finalizers().iter().filter(|it| *it != finalizer).collect();
             let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": rest}});
-            match api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await {
+            let objects = Request::new(K::url_path(&(), object.meta().namespace.as_deref()));
+            let request = objects.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch));
+            match client.request::<K>(request.map_err(kube::Error::BuildRequest)?).await {
                 Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
                 patched => drop(patched?),
             }

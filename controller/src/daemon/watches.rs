@@ -7,7 +7,9 @@ use futures::stream::{BoxStream, select_all};
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::{Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
-use keelstone_api::{LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume};
+use keelstone_api::{
+    LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, StorageConfig, VolumePolicy, VolumeSet,
+};
 use keelstone_telemetry::{Check, Health};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Error, Event, watcher};
@@ -38,6 +40,9 @@ pub(super) fn all(client: &Client, namespace: &str, health: Health) -> impl Stre
         whole::<LocalDisk>(client),
         whole::<LocalDiskClaim>(client),
         whole::<LocalStorageNode>(client),
+        whole::<StorageConfig>(client),
+        whole::<VolumePolicy>(client),
+        whole::<VolumeSet>(client),
     ]);
     // Without a list the cache is incomplete, and nothing at all is decided.
     let mut unlisted = BTreeMap::new();

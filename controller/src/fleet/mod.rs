@@ -14,7 +14,8 @@ pub(crate) use mirror::Mirror;
 use tracing::info_span;
 
 use crate::Controller;
-use crate::cluster::{Key, Kind};
+use crate::claims::claim_key;
+use crate::cluster::{Key, Kind, Object};
 use crate::controller::SUMMARY_DELAY;
 use crate::tasks::Task;
 
@@ -167,10 +168,14 @@ impl Controller {
 
     fn wake_for_report(&mut self, node: &NodeName, report: &Report, only_figures: bool) {
         match report {
-            Report::Volume(volume) => self.wake_volume(volume.name.as_str()),
+            Report::Volume(volume) => {
+                self.wake_volume(volume.name.as_str());
+                let claim = self.cache.volume(volume.name.as_str()).and_then(Object::volume).and_then(claim_key);
+                claim.iter().filter(|_| !only_figures).for_each(|claim| self.wake_sets_of(claim));
+            }
             Report::Disk(_) if only_figures => self.wake_disks(node, self.now + WIPE_PROGRESS_EVERY),
             Report::Disk(_) | Report::Claim(_) => self.wake_disks(node, self.now),
-            Report::Node(_) => {}
+            Report::Node(_) => drop(self.planning.outdated.insert(Key::global(Kind::Node, node.as_str()))),
         }
         if !only_figures {
             self.tasks.add(Task::Summary(node.clone()), self.now + SUMMARY_DELAY);

@@ -27,8 +27,10 @@ impl Controller {
         if presence == Some(Presence::Unknown) {
             return;
         }
-        let candidate = self.candidate(node).filter(|_| presence.is_some());
-        self.publish_capacity(node, candidate.as_ref());
+        self.refresh_nodes(Some(node));
+        let candidate = self.planning.planner.node(node).filter(|_| presence.is_some()).cloned();
+        self.publish_capacity(node, candidate.is_some());
+        self.clean_up_unknown(node);
         let old = self.cache.get::<LocalStorageNode>("", node.as_str());
         if self.has_departed(node)
             && self.cache.on(node).all(|it| matches!(it.key().kind, Kind::DiskClaim | Kind::Capacity))

@@ -66,6 +66,15 @@ struct Verdict {
     is_ordinary_wait: bool,
 }
 
+/// What the VolumeConfig holds and this release's agent does not act on.
+fn unenforced(placed: &Placed) -> Option<Problem> {
+    let smaller = placed.report.as_ref().map(|report| report.size).filter(|&size| size < placed.order.size);
+    let growth = smaller.map(|size| format!("grow a volume, so it stays at {size}"));
+    let limits = (!placed.order.limits.are_none()).then(|| "enforce I/O limits".to_owned());
+    let what = limits.into_iter().chain(growth).reduce(|first, second| format!("{first} or {second}"))?;
+    Some(Problem::new("Unsupported", format!("this release does not {what}")))
+}
+
 impl Controller {
     pub(crate) fn show_unplaced(&mut self, object: &Object, problem: &Problem) {
         let Some(volume) = object.volume() else { return };
@@ -92,6 +101,8 @@ impl Controller {
             return;
         }
         let refusal = refusal.map(|why| Problem::new("InvalidSpec", why));
+        let unit = volume.unit().map_or_else(|| format!("volume/{}", volume.name()), |unit| unit.name.clone());
+        let misplaced = self.planning.misplaced.get(&unit).map(|why| Problem::new("Misplaced", why));
         let is_gone = placed.report.as_ref().is_some_and(|it| matches!(it.state, CopyState::Lost | CopyState::Missing));
         let (mut old, mut status) = (Status::of(volume), self.mirrored(volume, placed, state));
         status.shared().conditions = self
@@ -100,7 +111,10 @@ impl Controller {
             .good_unless("Accepted", refusal.as_ref())
             .bad_if("Lost", problem.as_ref().filter(|_| is_gone))
             .bad_if("Diverged", problem.as_ref().filter(|_| placed.is_diverged()))
+            .bad_if("Misplaced", misplaced.as_ref())
+            .bad_if("Unenforced", unenforced(placed).as_ref())
             .all;
+        misplaced.iter().for_each(|problem| self.warn(&placed.object, &problem.reason, &problem.message));
         let trouble = problem.filter(|problem| problem.reason != "Deleting");
         for Problem { reason, message } in trouble.iter().chain(&refusal) {
             self.warn(&placed.object, reason, message);

@@ -2,10 +2,10 @@
 
 use keelstone_api::{
     AnyVolume, Backing, CLAIM_UID_ANNOTATION, LocalDiskVolume, LocalDiskVolumeSpec, LocalVolume, LocalVolumeSpec,
-    VolumeConfig, VolumeReplica, VolumeRequest,
+    UnitRecord, VolumeConfig, VolumeReplica, VolumeRequest,
 };
-use keelstone_model::{Home, Invalid, NodeName, Problem, limits};
-use keelstone_placement::{Grant, Pin, Selector, Unit};
+use keelstone_model::{Home, Invalid, NodeName, limits};
+use keelstone_placement::{Grant, Refusal, Unit};
 use keelstone_telemetry::{adopt, traceparent};
 use kube::ResourceExt;
 use tracing::field::Empty;
@@ -15,6 +15,7 @@ use super::Editable;
 use crate::Controller;
 use crate::cluster::{Key, Object, Watched};
 use crate::fleet::Mirror;
+use crate::planning::explanation;
 
 /// The claim that a volume is made for.
 pub(crate) struct Origin {
@@ -22,36 +23,54 @@ pub(crate) struct Origin {
     /// The node, if steering chose it.
     pub steered: Option<String>,
     pub trace: Span,
+    pub unit: UnitRecord,
+    pub explanation: String,
+    /// Its set's taskID, which a new volume need not be sent again for.
+    pub task: String,
 }
 
 impl Controller {
     /// Creates a claim's volume, already placed. Until the cache shows it, the write itself holds its room.
     pub(crate) fn create_volume(&mut self, request: &VolumeRequest, node: &NodeName, grant: &Grant, origin: Origin) {
         let _entered = origin.trace.clone().entered();
-        let mut wanted =
-            Editable { steered: origin.steered, trace: Some(traceparent(&origin.trace)), ..Editable::default() };
+        let mut wanted = Editable {
+            steered: origin.steered,
+            trace: Some(traceparent(&origin.trace)),
+            explanation: Some(origin.explanation),
+            unit: Some(origin.unit),
+            limits: Some(request.limits),
+            size: Some(request.size.max(limits::EXTENT)),
+            ..Editable::default()
+        };
         self.assign(&mut wanted, request, node, grant);
-        let (name, required_capacity_bytes) = (request.name.as_str(), Some(request.size.max(limits::EXTENT).to_api()));
-        let annotation = (CLAIM_UID_ANNOTATION.to_owned(), origin.claim_uid);
-        let key = match request.backing {
+        wanted.config.iter_mut().for_each(|config| config.task_id = origin.task.clone());
+        let key = self.create_object(request, wanted, Some(origin.claim_uid));
+        self.notes.entry(key.clone()).or_default().trace = Some(origin.trace);
+        self.wake(key);
+    }
+
+    pub(super) fn create_object(
+        &mut self,
+        request: &VolumeRequest,
+        wanted: Editable,
+        claim_uid: Option<String>,
+    ) -> Key {
+        let (name, annotation) = (request.name.as_str(), claim_uid.map(|uid| (CLAIM_UID_ANNOTATION.to_owned(), uid)));
+        match request.backing {
             Backing::Pool(_) => {
-                let spec = LocalVolumeSpec { required_capacity_bytes, thin: request.thin, ..Default::default() };
-                let mut volume = LocalVolume::new(name, spec);
-                volume.annotations_mut().extend([annotation]);
+                let mut volume = LocalVolume::new(name, LocalVolumeSpec { thin: request.thin, ..Default::default() });
+                volume.annotations_mut().extend(annotation);
                 wanted.edit_pool_volume(&mut volume);
                 self.create_keyed(volume)
             }
             Backing::Disk(class) => {
-                let spec =
-                    LocalDiskVolumeSpec { required_capacity_bytes, disk_type: class.to_string(), ..Default::default() };
+                let spec = LocalDiskVolumeSpec { disk_type: class.to_string(), ..Default::default() };
                 let mut volume = LocalDiskVolume::new(name, spec);
-                volume.annotations_mut().extend([annotation]);
+                volume.annotations_mut().extend(annotation);
                 wanted.edit_disk_volume(&mut volume);
                 self.create_keyed(volume)
             }
-        };
-        self.notes.entry(key.clone()).or_default().trace = Some(origin.trace);
-        self.wake(key);
+        }
     }
 
     fn create_keyed(&mut self, volume: impl Watched) -> Key {
@@ -65,7 +84,10 @@ impl Controller {
         let key = object.key();
         let (request, unit) = match self.unit_of(&key, volume) {
             Ok(read) => read,
-            Err(why) => return self.show_unplaced(object, &Problem::new("InvalidSpec", why)),
+            Err(why) => {
+                self.tasks.repeat_when_nodes_change();
+                return self.show_unplaced(object, &why.problem());
+            }
         };
         if self.await_write(&key) || !self.can_place() {
             return;
@@ -74,32 +96,32 @@ impl Controller {
             return self.show_unplaced(object, &problem);
         }
         let placement = self.place(&unit);
-        let Some((choice, grant)) = placement.choice.as_ref().and_then(|it| Some((it, it.grants.first()?))) else {
+        let Some((choice, grant)) = placement.choice().and_then(|it| Some((it, it.grants.first()?))) else {
             self.tasks.repeat_when_nodes_change();
-            return self.show_unplaced(object, &Problem::new("Unplaceable", placement.explain(&unit)));
+            return self.show_unplaced(object, &placement.refusal().problem());
         };
         let trace = adopt(info_span!("provision", volume = key.name, trace_id = Empty), "");
-        let mut wanted = Editable { trace: Some(traceparent(&trace)), ..Editable::of(volume) };
+        let mut wanted = Editable {
+            trace: Some(traceparent(&trace)),
+            explanation: Some(explanation(&placement)),
+            unit: Some(unit.profile.stored(&self.planning.planner.failure_domain())),
+            ..Editable::of(volume)
+        };
         self.assign(&mut wanted, &request, &choice.node, grant);
         trace.in_scope(|| self.edit_volume(object, wanted));
         self.notes.entry(key).or_default().trace = Some(trace);
     }
 
-    fn unit_of(&self, key: &Key, volume: AnyVolume) -> Result<(VolumeRequest, Unit), Invalid> {
+    fn unit_of(&self, key: &Key, volume: AnyVolume) -> Result<(VolumeRequest, Unit), Refusal> {
         let is_placed = |other: &Key| {
             let versions = [self.cache.object(other), self.writes.result(other)];
             other != key && versions.into_iter().flatten().any(|it| it.volume().and_then(AnyVolume::config).is_some())
         };
         if Key::of_volume(&key.name).iter().any(is_placed) {
-            return Err(Invalid("metadata.name: a volume of the other kind has this name; use another".into()));
+            return Err(Invalid("metadata.name: a volume of the other kind has this name; use another".into()).into());
         }
         let request = volume.request()?;
-        let unit = Unit {
-            needs: vec![self.need(request.backing, request.size)],
-            selectors: Selector::of_accessibility(&request.accessibility).into_iter().collect(),
-            pin: request.pin()?.map(Pin::Named),
-            ..Unit::default()
-        };
+        let unit = self.planning.planner.unit_of_volume(&request)?;
         Ok((request, unit))
     }
 
@@ -116,7 +138,7 @@ impl Controller {
             Home::Pool(class) => (class.pool_name().into(), String::new()),
             Home::Disk(id) => (String::new(), id.to_string()),
         };
-        VolumeConfig {
+        let mut config = VolumeConfig {
             volume_name: request.name.to_string(),
             required_capacity_bytes: grant.size.to_api(),
             resource_id: -1,
@@ -130,6 +152,8 @@ impl Controller {
             claim: request.claim.clone(),
             host_mount: request.host_mount.clone(),
             ..VolumeConfig::default()
-        }
+        };
+        config.set_limits(request.limits);
+        config
     }
 }

@@ -1,9 +1,10 @@
 //! The fields that the controller edits, in one form for both kinds of volume.
 
 use keelstone_api::{
-    AnyVolume, LocalDiskVolume, LocalVolume, STEERED_ANNOTATION, TRACE_ANNOTATION, VOLUME_FINALIZER, VolumeConfig,
+    AnyVolume, EXPLANATION_ANNOTATION, LocalDiskVolume, LocalVolume, STEERED_ANNOTATION, TRACE_ANNOTATION, UnitRecord,
+    VOLUME_FINALIZER, VolumeConfig, VolumeQos,
 };
-use keelstone_model::{Home, NodeName};
+use keelstone_model::{Bytes, Home, IoLimits, NodeName};
 use kube::api::ObjectMeta;
 
 use crate::Controller;
@@ -19,6 +20,10 @@ pub(crate) struct Editable {
     pub claim: String,
     pub trace: Option<String>,
     pub steered: Option<String>,
+    pub explanation: Option<String>,
+    pub unit: Option<UnitRecord>,
+    pub limits: Option<IoLimits>,
+    pub size: Option<Bytes>,
     pub(super) config: Option<VolumeConfig>,
     pub(super) place: Option<(NodeName, Home)>,
 }
@@ -48,16 +53,27 @@ impl Editable {
 
     fn edit_metadata(&self, metadata: &mut ObjectMeta) {
         set_finalizer(metadata, VOLUME_FINALIZER, self.held);
-        for (key, value) in [(TRACE_ANNOTATION, &self.trace), (STEERED_ANNOTATION, &self.steered)] {
+        for (key, value) in [
+            (TRACE_ANNOTATION, &self.trace),
+            (STEERED_ANNOTATION, &self.steered),
+            (EXPLANATION_ANNOTATION, &self.explanation),
+        ] {
             if let Some(value) = value.as_ref().filter(|value| !value.is_empty()) {
                 metadata.annotations.get_or_insert_default().insert(key.into(), value.clone());
             }
         }
     }
 
+    fn edit_settings(&self, unit: &mut Option<UnitRecord>, qos: &mut Option<VolumeQos>, size: &mut Option<i64>) {
+        *unit = self.unit.clone().or(unit.take());
+        *qos = self.limits.map_or(qos.take(), VolumeQos::of);
+        *size = self.size.map(Bytes::to_api).or(*size);
+    }
+
     pub(super) fn edit_pool_volume(self, volume: &mut LocalVolume) {
         self.edit_metadata(&mut volume.metadata);
         let spec = &mut volume.spec;
+        self.edit_settings(&mut spec.unit, &mut spec.volume_qos, &mut spec.required_capacity_bytes);
         (spec.delete, spec.config) = (self.delete, self.config);
         if let Some((namespace, name)) = self.claim.split_once('/') {
             (spec.pvc_namespace, spec.pvc_name) = (namespace.into(), name.into());
@@ -74,6 +90,7 @@ impl Editable {
     pub(super) fn edit_disk_volume(self, volume: &mut LocalDiskVolume) {
         self.edit_metadata(&mut volume.metadata);
         let spec = &mut volume.spec;
+        self.edit_settings(&mut spec.unit, &mut spec.volume_qos, &mut spec.required_capacity_bytes);
         (spec.delete, spec.config) = (self.delete, self.config);
         spec.can_wipe |= self.was_used;
         if !self.claim.is_empty() {

@@ -5,6 +5,7 @@ mod edit;
 mod orders;
 mod relocate;
 mod removal;
+mod settings;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -34,6 +35,8 @@ pub(crate) struct Notes {
     pub usage_written: Option<Instant>,
     /// For a pod: its volumes are being placed again.
     pub is_moving: bool,
+    /// For a claim: where steering has sent it, and why.
+    pub steered: Option<(NodeName, String)>,
     /// For a disk: its last order.
     pub claim_sent: Option<(Version, Instant)>,
     /// For a volume: its recent orders.
@@ -168,6 +171,7 @@ impl Controller {
         config.delete |= wanted.delete;
         if let Some(request) = request {
             (config.host_mount, config.claim) = (request.host_mount.clone(), request.claim.clone());
+            config.set_limits(request.limits);
         }
         if is_dropped {
             config.host_mount = None;
@@ -177,7 +181,7 @@ impl Controller {
             config.replicas.iter_mut().for_each(|replica| replica.copy_id = copy.to_string());
         }
         config.vacated.take_if(|_| self.has_vacated(&placed.config));
-        config.stop &= self.is_being_relocated(volume);
+        config.stop = (config.stop && self.is_being_relocated(volume)) || self.is_stopped(volume);
         wanted.set_config(config);
         wanted
     }

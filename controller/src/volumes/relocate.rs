@@ -31,12 +31,12 @@ impl Controller {
     }
 
     /// `tried` lists the nodes that steering has chosen, this one last.
-    pub(crate) fn relocate(&mut self, placed: &Placed, node: &NodeName, grant: &Grant, tried: String) {
+    pub(crate) fn relocate(&mut self, placed: &Placed, node: &NodeName, grant: &Grant, tried: String, why: String) {
         let Some(volume) = placed.object.volume().filter(|_| placed.is_fenced()) else { return };
         let Ok(request) = volume.request() else { return };
         let config =
             VolumeConfig { vacated: Some(VacatedCopy::of(&placed.config)), ..self.first_config(&request, node, grant) };
-        let mut wanted = Editable { steered: Some(tried), ..Editable::of(volume) };
+        let mut wanted = Editable { steered: Some(tried), explanation: Some(why), ..Editable::of(volume) };
         wanted.set_config(config);
         wanted.follow(node, grant.home);
         self.edit_volume(&placed.object, wanted);

@@ -1,11 +1,12 @@
 //! When a volume's object may go. Its going never destroys anything.
 
-use keelstone_api::AnyVolume;
-use keelstone_model::{Content, CopyState, VolumeReport};
+use keelstone_api::{Accessibility, AnyVolume, Backing, LocalDisk, VolumeRequest};
+use keelstone_model::{Bytes, Content, CopyState, Home, NodeName, VolumeReport};
+use keelstone_placement::Grant;
 
 use super::{Editable, Placed};
 use crate::Controller;
-use crate::cluster::{Key, Kind, Object};
+use crate::cluster::{Key, Kind, Object, Watched};
 use crate::fleet::Presence;
 
 impl Controller {
@@ -41,6 +42,31 @@ impl Controller {
             || (placed.config.host_mount.is_none() && placed.answer().is_some() && !self.is_empty(placed));
         let is_let_go = volume.metadata().deletion_timestamp.is_some() && !volume.delete() && is_tidied;
         placed.persistent_volumes.is_empty() && (is_let_go || self.is_destroyed(placed))
+    }
+
+    /// Gives data that has no object one that orders it destroyed, so that this too is stored before it is sent.
+    pub(crate) fn condemn(&mut self, node: &NodeName, report: &VolumeReport) {
+        let disks = self.cache.all_on::<LocalDisk>(node);
+        let disk = disks.iter().find(|disk| disk.order().is_some_and(|order| Home::Disk(order.id) == report.home));
+        let backing = match (report.home, disk.and_then(|disk| disk.spec.disk_attributes.class.parse().ok())) {
+            (Home::Pool(class), _) => Backing::Pool(Some(class)),
+            (Home::Disk(_), Some(class)) => Backing::Disk(class),
+            (Home::Disk(_), None) => return,
+        };
+        let (name, size, accessibility) = (report.name.clone(), report.size, Accessibility::default());
+        let (thin, limits, group, host_mount, claim) = Default::default();
+        let request = VolumeRequest { name, backing, size, thin, limits, group, accessibility, host_mount, claim };
+        let grant = Grant { home: report.home, size, disk: disk.map(|disk| disk.key().name) };
+        let mut config = self.first_config(&request, node, &grant);
+        config.version = report.version.map_or(0, |held| Bytes(held.0).to_api().saturating_add(1));
+        (config.volume_uid, config.initialized, config.delete) = (report.id.to_string(), true, true);
+        config.replicas.iter_mut().for_each(|replica| replica.copy_id = report.copy.unwrap_or_default().to_string());
+
+        let mut wanted = Editable { delete: true, held: true, size: Some(size), ..Editable::default() };
+        wanted.set_config(config);
+        wanted.follow(node, report.home);
+        tracing::info!("deleting volume {} on node {node}, which has no object and was never mounted", request.name);
+        self.create_object(&request, wanted, None);
     }
 
     pub(super) fn remove_volume(&mut self, object: &Object) {
