@@ -22,9 +22,17 @@ demo: up ## Show a claim becoming a mounted volume, step by step
 test: ## Run every test, on a fresh dev cluster
 	@deploy/dev/test
 
-bench: ## Run the benchmarks on a release build [ONLY=provision] [PART=single|burst|pod-start|memory]
+bench: ## Run the benchmarks on a release build [ONLY=planner|provision] [PART=single|burst|pod-start|memory]
+	$(if $(filter-out planner provision,$(ONLY)),$(error ONLY is planner or provision, not '$(ONLY)'))
+ifeq ($(filter provision,$(ONLY))$(PART),)
+	@cargo run --release --package keelstone-placement --example planner
+endif
+ifneq ($(ONLY),planner)
 	@deploy/dev/up release
-	@$(BUILT)/release/bench $${ONLY:+"$$ONLY"} $${PART:+--part "$$PART"}
+	@$(BUILT)/release/bench $${PART:+--part "$$PART"}
+else
+	$(if $(PART),$(error the planner's benchmark has no parts))
+endif
 
 dist: PROFILE = release
 dist: ## Write the chart, the image and the programs to target/dist [BASE=image] [PROFILE=debug]

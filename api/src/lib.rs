@@ -62,6 +62,8 @@ pub const SET_FINALIZER: &str = "keelstone.io/claims";
 pub const POLICIES_ANNOTATION: &str = "keelstone.io/policies";
 /// On a claim: the node that the scheduler, steering or a VolumeSet has chosen.
 pub const SELECTED_NODE_ANNOTATION: &str = "volume.kubernetes.io/selected-node";
+/// On a member's claim: its set's UID and its own name. A copy of the claim, or another set, does not match it.
+pub const MEMBER_ANNOTATION: &str = "keelstone.io/member-of";
 /// On a volume: why it went to its node, for people to read.
 pub const EXPLANATION_ANNOTATION: &str = "keelstone.io/explanation";
 /// On a provisioned volume: the UID of the claim that it was made for.

@@ -130,7 +130,7 @@ pub struct PoolDisk {
     /// HDD, SSD or NVMe.
     #[serde(rename = "type")]
     pub class: String,
-    /// The disk's size.
+    /// The size of a volume on it, which is a little less than its own.
     pub capacity_bytes: i64,
     /// Available, InUse or Offline.
     pub state: String,

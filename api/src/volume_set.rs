@@ -156,6 +156,9 @@ pub struct VolumeSetStatus {
     /// The last taskID that every member has confirmed.
     #[serde(rename = "completedTaskID", default, skip_serializing_if = "String::is_empty")]
     pub completed_task_id: String,
+    /// The last generation that every member has confirmed. Until the next, edits of policies reach only new members.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolled_out_generation: Option<i64>,
     /// spec.stop, as last accepted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stop: bool,

@@ -21,8 +21,8 @@ impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Object fo
 
 pub struct Cluster {
     pub client: Client,
-    /// Keelstone's own.
-    pub namespace: String,
+    /// As given on the command line.
+    namespace: Option<String>,
     pub server: String,
 }
 
@@ -32,6 +32,15 @@ impl Cluster {
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = Client::try_from(config).map_err(|error| anyhow!("cannot connect to {server}: {error}"))?;
         Ok(Self { client, namespace: access.namespace, server })
+    }
+
+    /// Where Keelstone is installed.
+    pub fn own_namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or("keelstone")
+    }
+
+    pub fn namespace_of_claims(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(self.client.default_namespace())
     }
 
     pub async fn get<K: Object>(&self, api: Api<K>, name: &str) -> Result<Option<K>> {

@@ -3,17 +3,25 @@
 //! Internal to Keelstone: the command line is a public interface, these Rust items are not.
 
 mod cluster;
+mod explain;
 mod options;
+mod plan;
+mod snapshot;
 mod status;
 mod terminal;
 
+use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::CommandFactory;
+use keelstone_model::Invalid;
 pub use options::Options;
 use options::{Command, Format};
+pub use plan::{Manifests, plan};
+use serde::Serialize;
+pub use snapshot::Snapshot;
 
 use crate::cluster::Cluster;
 
@@ -25,22 +33,33 @@ pub fn run(options: Options) -> ExitCode {
     execute(options).unwrap_or_else(|error| {
         // With standard error closed there is nobody left to tell.
         let _ = writeln!(std::io::stderr(), "keelstone: {}", terminal::plain(&format!("{error:#}")));
-        ExitCode::from(FAILED)
+        ExitCode::from(if error.is::<Invalid>() { FOUND_PROBLEMS } else { FAILED })
     })
 }
 
 fn execute(Options { access, command }: Options) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match command {
         Command::Status { output } => {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let summary = runtime.block_on(async { status::read(&Cluster::connect(access).await?).await })?;
-            terminal::print(match output {
-                Format::Text => summary.to_string(),
-                Format::Json => serde_json::to_string_pretty(&summary)? + "\n",
+            return show(&summary, output, !summary.problems.is_empty());
+        }
+        Command::Plan { filename, offline, output } => {
+            let mut manifests = Manifests::default();
+            filename.iter().try_for_each(|path| manifests.read_file(path))?;
+            let (snapshot, namespace) = runtime.block_on(async {
+                if offline {
+                    return Ok((Snapshot::default(), access.namespace.unwrap_or("default".into())));
+                }
+                let cluster = Cluster::connect(access).await?;
+                anyhow::Ok((Snapshot::read(&cluster).await?, cluster.namespace_of_claims().into()))
             })?;
-            if !summary.problems.is_empty() {
-                return Ok(ExitCode::from(FOUND_PROBLEMS));
-            }
+            let report = plan(&snapshot, manifests, &namespace)?;
+            return show(&report, output, report.has_errors());
+        }
+        Command::Explain { subject } => {
+            let explained = async { explain::explain(&Cluster::connect(access).await?, &subject).await };
+            terminal::print(runtime.block_on(explained)?)?;
         }
         Command::Crds => terminal::print(crds_yaml()?)?,
         Command::Completions { shell } => {
@@ -50,6 +69,14 @@ fn execute(Options { access, command }: Options) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn show(result: &(impl Display + Serialize), format: Format, has_problems: bool) -> Result<ExitCode> {
+    terminal::print(match format {
+        Format::Text => result.to_string(),
+        Format::Json => serde_json::to_string_pretty(result)? + "\n",
+    })?;
+    Ok(if has_problems { ExitCode::from(FOUND_PROBLEMS) } else { ExitCode::SUCCESS })
 }
 
 /// What `keelstone crds` prints, and the chart holds.

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap_complete::Shell;
 use keelstone_model::Invalid;
 
-/// Shows the state of Keelstone in a Kubernetes cluster.
+use crate::explain::Subject;
+
+/// Shows the state of Keelstone in a Kubernetes cluster, and plans and explains placement.
 #[derive(Debug, clap::Parser)]
 #[command(name = "keelstone", version)]
 pub struct Options {
@@ -26,9 +28,9 @@ pub(crate) struct Access {
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
 
-    /// The namespace that Keelstone is installed in
-    #[arg(short, long, global = true, value_name = "NAME", default_value = "keelstone", value_parser = namespace)]
-    pub namespace: String,
+    /// For status, the namespace that Keelstone is installed in [default: keelstone]. Otherwise, that of the claims and sets [default: the context's]
+    #[arg(short, long, global = true, value_name = "NAME", value_parser = namespace)]
+    pub namespace: Option<String>,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -39,6 +41,29 @@ pub(crate) enum Command {
         /// The format. Text shortens long lists, and JSON does not
         #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
         output: Format,
+    },
+
+    /// Shows where the claims and VolumeSets in some manifests would go, and changes nothing
+    #[command(after_help = "Exits with 0 if all can be placed, 1 if anything has an error, and 2 if it cannot tell.")]
+    Plan {
+        /// A file of YAML or JSON manifests, or - for standard input. Repeat it for more, in order
+        #[arg(short, long, value_name = "FILE", required = true)]
+        filename: Vec<PathBuf>,
+
+        /// Starts from no cluster at all: Node and LocalStorageNode manifests describe it
+        #[arg(long)]
+        offline: bool,
+
+        /// The format. JSON also gives each rejected node's reason
+        #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+        output: Format,
+    },
+
+    /// Says why a claim, volume or VolumeSet is where it is, or why it waits and what would unblock it
+    Explain {
+        /// pvc/NAME, volume/NAME or set/NAME
+        #[arg(value_name = "KIND/NAME")]
+        subject: Subject,
     },
 
     /// Prints this release's CustomResourceDefinitions as YAML
@@ -55,6 +80,7 @@ pub(crate) enum Command {
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub(crate) enum Format {
+    #[value(alias = "table")]
     Text,
     Json,
 }

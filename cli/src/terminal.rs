@@ -3,6 +3,7 @@
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
+use comfy_table::{Table, presets};
 
 /// A reader that leaves early, as `head` does, is not an error.
 pub fn print(output: impl AsRef<[u8]>) -> Result<()> {
@@ -17,4 +18,17 @@ pub fn print(output: impl AsRef<[u8]>) -> Result<()> {
 pub fn plain(text: &str) -> String {
     let shown = |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };
     text.chars().map(shown).collect()
+}
+
+/// Several lines of such text.
+pub fn indented(text: &str, width: usize) -> String {
+    text.lines().map(|line| format!("{:width$}{}\n", "", plain(line))).collect()
+}
+
+/// Columns without lines, as kubectl has them.
+pub fn table(header: &[&str]) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
 }

@@ -11,7 +11,7 @@ mod text;
 mod units;
 
 pub use bus::{Digest, Down, Envelope, Page, Revised, Session, Trace, Up, UpBody};
-pub use names::{DRIVER, NodeName, TOPOLOGY_KEY, VolumeName, short_hash};
+pub use names::{DRIVER, NodeName, TOPOLOGY_KEY, VolumeName, object_name, short_hash};
 pub use order::{DiskOrder, Filesystem, Home, IoLimits, Order, VolumeOrder};
 pub use report::{
     Access, ClaimReport, Content, CopyState, DiskReport, DiskState, DiskUse, Hardware, MountReport, NodeReport,

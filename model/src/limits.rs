@@ -26,5 +26,8 @@ pub const CLAIMS_PER_SET: i64 = 2048;
 pub const RULES: usize = 64;
 /// Any other list in a policy, set or config: node sets, overrides, policies, selectors, terms, tolerations.
 pub const LIST_ITEMS: usize = 256;
+/// All files of one `keelstone plan`.
+pub const PLAN_INPUT: Bytes = Bytes::mib(64);
+pub const PLAN_OBJECTS: usize = 100_000;
 /// Volumes in a pool are whole multiples of this.
 pub const EXTENT: Bytes = Bytes::mib(4);

@@ -39,6 +39,12 @@ fn check_dns_name(text: &str, longest: usize) -> Result<(), Invalid> {
     Err(Invalid(format!("{text:.80?} is not a name of at most {longest} lower-case letters, digits, '-' and '.'")))
 }
 
+/// The name of a Kubernetes object, whatever the letter case and surrounding space.
+pub fn object_name(text: &str) -> Result<String, Invalid> {
+    let name = text.trim().to_ascii_lowercase();
+    check_dns_name(&name, 253).map(|()| name)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeName(String);
 
@@ -67,8 +73,7 @@ impl FromStr for NodeName {
 
     /// Kubelet also trims a host's name and puts it in lower case.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let name = text.trim().to_ascii_lowercase();
-        check_dns_name(&name, 253).map(|()| Self(name))
+        object_name(text).map(Self)
     }
 }
 

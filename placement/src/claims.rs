@@ -1,8 +1,9 @@
 //! From claims, classes and volumes written by hand to units.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 use keelstone_api::{
     Backing, NodeFeature, POLICIES_ANNOTATION, SELECTED_NODE_ANNOTATION, VolumeRequest, label, policy_names,
@@ -34,8 +35,25 @@ pub fn class_name(claim: &PersistentVolumeClaim) -> &str {
     annotated.or(claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_ref())).map_or("", String::as_str)
 }
 
-pub fn selected_node(claim: &PersistentVolumeClaim) -> Option<NodeName> {
-    claim.annotations().get(SELECTED_NODE_ANNOTATION)?.parse().ok()
+pub fn read_selected_node(claim: &PersistentVolumeClaim) -> Result<Option<NodeName>, Invalid> {
+    let selected = claim.annotations().get(SELECTED_NODE_ANNOTATION).filter(|name| !name.trim().is_empty());
+    selected.map(|name| name.parse().map_err(|error: Invalid| error.at(SELECTED_NODE_ANNOTATION))).transpose()
+}
+
+/// The volume of ours that a PersistentVolume names.
+pub fn volume_handle(volume: &PersistentVolume) -> Option<&str> {
+    let csi = volume.spec.as_ref()?.csi.as_ref()?;
+    (csi.driver == DRIVER).then_some(&csi.volume_handle)
+}
+
+/// The names of a pod's claims, those made for its ephemeral volumes included.
+pub fn claims_of_pod(pod: &Pod) -> BTreeSet<String> {
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let claims = volumes.filter_map(|volume| match &volume.persistent_volume_claim {
+        Some(claim) => Some(claim.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
+    });
+    claims.collect()
 }
 
 pub fn waits_for_pod(class: &StorageClass) -> bool {
@@ -153,7 +171,7 @@ impl Planner {
         defaults.rev().max_by_key(|(_, class)| class.creation_timestamp()).map(|(name, _)| name.as_str())
     }
 
-    pub(crate) fn class(&self, name: &str) -> Result<&Arc<StorageClass>, Refusal> {
+    pub fn class(&self, name: &str) -> Result<&Arc<StorageClass>, Refusal> {
         let unknown = || Refusal::new(Reason::UnknownReference, format!("there is no StorageClass {name:.80?}"));
         self.classes.get(name).ok_or_else(unknown)
     }

@@ -21,7 +21,10 @@ mod sets;
 mod space;
 mod unit;
 
-pub use claims::{Wish, bound_to, check_claim, class_name, requested_size, selected_node, volume_name, waits_for_pod};
+pub use claims::{
+    Wish, bound_to, check_claim, claims_of_pod, class_name, read_selected_node, requested_size, volume_handle,
+    volume_name, waits_for_pod,
+};
 pub use filters::Rejection;
 pub use merge::Settings;
 pub use node::Candidate;
@@ -31,6 +34,6 @@ pub use refusal::{Reason, Refusal};
 pub use resource_ids::ResourceIds;
 pub use rule::{Kind, Over, Rule, Scope, Shape};
 pub use selector::Selector;
-pub use sets::{Design, Existing, Failure, Held, Member, MemberClaim, Terms};
+pub use sets::{Design, Existing, Failure, Held, Member, MemberClaim, Terms, was_member_of};
 pub use space::{FreeDisk, Grant, Need, Space};
 pub use unit::{Demand, Labels, Pin, Placed, PodFit, Profile, Unit};

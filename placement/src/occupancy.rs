@@ -1,5 +1,6 @@
 //! Which units are in which domains. Counts are kept current, so that a placement costs the same however many there are.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -90,7 +91,9 @@ impl Occupancy {
         parts.reserve_exact(1);
         parts.push((source.to_owned(), placed));
         // A set's plan, whose source is the unit's own name, is more current than what its volumes have stored.
-        parts.sort_by(|(a, _), (b, _)| (*a != unit, a).cmp(&(*b != unit, b)));
+        // Of those, one that joined later has the rules of the others too.
+        let rank = |(source, placed): &(String, Placed)| (*source != unit, Reverse(placed.profile.rules.len()));
+        parts.sort_by(|a, b| (rank(a), &a.0).cmp(&(rank(b), &b.0)));
         self.put_back(nodes, parts);
         self.unit_of_source.insert(source.to_owned(), unit);
     }

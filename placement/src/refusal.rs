@@ -48,6 +48,12 @@ impl Refusal {
     }
 }
 
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}: {}", self.reason, self.message)
+    }
+}
+
 impl From<Invalid> for Refusal {
     fn from(Invalid(message): Invalid) -> Self {
         Self::invalid(message)

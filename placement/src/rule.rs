@@ -114,3 +114,14 @@ impl Rule {
         }
     }
 }
+
+impl fmt::Display for Rule {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Shape { scope, same, over }, force) = (&self.shape, if self.required { "required" } else { "preferred" });
+        write!(out, "{}: {force} {:?} over {over}, scope {scope:?}", self.name, self.kind)?;
+        if !same.is_empty() {
+            write!(out, ", same {}", same.join(" and "))?;
+        }
+        if self.max > 1 { write!(out, ", max {}", self.max) } else { Ok(()) }
+    }
+}

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec, TopologySelectorTerm};
+use k8s_openapi::api::core::v1::{
+    NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, PodSpec, TopologySelectorTerm,
+};
 use keelstone_api::Accessibility;
 
 use crate::Candidate;
@@ -52,6 +54,11 @@ impl Selector {
         let affinity = pod.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
         let required = affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
         labels.into_iter().chain(required.map(|required| Self(required.node_selector_terms.clone())))
+    }
+
+    /// A PersistentVolume's node affinity.
+    pub fn of_volume(volume: &PersistentVolume) -> Option<Self> {
+        Some(Self(volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms.clone()))
     }
 
     pub fn matches(&self, node: &Candidate) -> bool {

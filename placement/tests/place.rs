@@ -1,47 +1,61 @@
-//! Worked cases and seeded properties of `place`.
+//! Single placements, and what the scheduler is offered.
+
+mod support;
 
 use std::cmp::Reverse;
 
 use keelstone_api::Accessibility;
 use keelstone_model::{Bytes, Home, NodeName, PoolClass, Uuid, limits};
-use keelstone_placement::{Candidate, FreeDisk, Need, Pin, Rejection, Selector, Space, Unit, place};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use serde_json::{Value, json};
-
-fn name(number: usize) -> NodeName {
-    format!("n{number}").parse().expect("a good name")
-}
+use keelstone_placement::Rejection::*;
+use keelstone_placement::{
+    Candidate, Demand, FreeDisk, Need, Pin, Placement, Planner, PodFit, Rejection, ResourceIds, Selector, Space, Unit,
+};
+use serde_json::json;
+use support::{RACK, ZONE, claim, class, config, name, node, object, set};
 
 fn flat(free: &[Bytes]) -> Vec<Candidate> {
-    let node = |(index, &free): (usize, &Bytes)| Candidate {
-        name: name(index + 1),
-        labels: Default::default(),
-        ready: true,
-        cordoned: false,
-        taints: Vec::new(),
-        space: Space { pools: [(PoolClass::Ssd, free)].into(), ..Space::default() },
-    };
-    free.iter().enumerate().map(node).collect()
+    (1..).zip(free).map(|(number, &free)| node(number, json!({}), free)).collect()
+}
+
+/// Two nodes in each of three zones.
+fn zoned() -> Vec<Candidate> {
+    (1..).zip(["a", "a", "b", "b", "c", "c"]).map(|(at, zone)| node(at, json!({ZONE: zone}), Bytes::gib(100))).collect()
+}
+
+fn planner(nodes: &[Candidate]) -> Planner {
+    let mut planner = Planner::default();
+    for node in nodes {
+        planner.set_node(&node.name, Some(node.clone()));
+    }
+    planner.set_class("ssd", Some(class(json!({"poolClass": "SSD"}))));
+    planner
+}
+
+fn demand(size: Bytes, copies: usize) -> Demand {
+    Demand { need: Need::Pool(PoolClass::Ssd, size), copies }
 }
 
 fn unit(sizes: &[Bytes]) -> Unit {
-    Unit { needs: sizes.iter().map(|&size| Need::Pool(PoolClass::Ssd, size)).collect(), ..Unit::default() }
+    Unit { demands: sizes.iter().map(|&size| demand(size, 1)).collect(), ..Unit::default() }
 }
 
 fn chosen(nodes: &[Candidate], unit: &Unit) -> Option<NodeName> {
-    place(nodes, unit).choice.map(|choice| choice.node)
+    planner(nodes).place(unit).choice().map(|choice| choice.node.clone())
 }
 
-fn object<T: k8s_openapi::serde::de::DeserializeOwned>(value: Value) -> T {
-    serde_json::from_value(value).expect("a good object")
+fn reasons(placement: &Placement, attempt: usize) -> Vec<Option<Rejection>> {
+    placement.attempts[attempt].verdicts.iter().map(|(_, verdict)| verdict.clone().err()).collect()
+}
+
+fn free(planner: &Planner, number: usize) -> Bytes {
+    planner.node(&name(number)).expect("the node exists").space.pools[&PoolClass::Ssd]
 }
 
 #[test]
 fn the_node_with_most_left_wins_and_then_the_first_name() {
-    let placement = place(&flat(&[50, 80, 80].map(Bytes::gib)), &unit(&[Bytes::gib(10)]));
-    assert_eq!(placement.choice.unwrap().node, name(2));
-    let left: Vec<_> = placement.verdicts.values().map(|verdict| verdict.unwrap().bytes_left).collect();
+    let placement = planner(&flat(&[50, 80, 80].map(Bytes::gib))).place(&unit(&[Bytes::gib(10)]));
+    assert_eq!(placement.nodes().unwrap(), [name(2)]);
+    let left: Vec<_> = placement.attempts[0].verdicts.iter().map(|(_, it)| it.as_ref().unwrap().bytes_left).collect();
     assert_eq!(left, [40, 70, 70].map(|size| Reverse(Bytes::gib(size))));
 }
 
@@ -51,13 +65,12 @@ fn each_node_is_rejected_by_its_first_failing_filter_and_an_exact_fit_passes() {
     (nodes[0].ready, nodes[1].cordoned) = (false, true);
     nodes[2].taints = object(json!([{"key": "storage", "effect": "NoSchedule"}]));
     let mut unit = unit(&[Bytes::gib(10)]);
-    let reasons: Vec<_> = place(&nodes, &unit).verdicts.values().map(|verdict| verdict.err()).collect();
-    use Rejection::*;
-    assert_eq!(reasons, [Some(NotReady), Some(Cordoned), Some(Tainted), Some(NoSpace), None]);
+    let expected = [Some(NotReady), Some(Cordoned), Some(Tainted), Some(NoSpace), None];
+    assert_eq!(reasons(&planner(&nodes).place(&unit), 0), expected);
 
-    assert_eq!(chosen(&nodes, &Unit { pin: Some(Pin::Named(name(3))), ..unit.clone() }), None);
-    assert_eq!(chosen(&nodes, &Unit { pin: Some(Pin::Scheduled(name(3))), ..unit.clone() }), Some(name(3)));
-    unit.tolerations = object(json!([{"key": "storage", "operator": "Exists"}]));
+    assert_eq!(chosen(&nodes, &Unit { pins: vec![Pin::Named(name(3))], ..unit.clone() }), None);
+    assert_eq!(chosen(&nodes, &Unit { pins: vec![Pin::Scheduled(name(3))], ..unit.clone() }), Some(name(3)));
+    unit.profile.tolerations = object(json!([{"key": "storage", "operator": "Exists"}]));
     assert_eq!(chosen(&nodes, &unit), Some(name(3)));
 }
 
@@ -65,9 +78,8 @@ fn each_node_is_rejected_by_its_first_failing_filter_and_an_exact_fit_passes() {
 fn cap_4_a_unit_fits_whole_or_not_at_all() {
     let (nodes, unit) = (flat(&[Bytes::gib(10), Bytes::gib(13)]), unit(&[Bytes::gib(6); 2]));
     assert_eq!(chosen(&nodes, &unit), Some(name(2)));
-    let pinned = Unit { pin: Some(Pin::Scheduled(name(1))), ..unit };
     assert_eq!(
-        place(&nodes, &pinned).explain(&pinned),
+        planner(&nodes).place(&Unit { pins: vec![Pin::Scheduled(name(1))], ..unit }).refusal().message,
         "node n1 cannot give 6Gi in the SSD pool and 6Gi in the SSD pool: \
          1 NoSpace (ask for less, delete volumes or add capacity)"
     );
@@ -80,17 +92,17 @@ fn selectors_from_every_source_are_all_required() {
         node.labels = [(Accessibility::ZONE_LABEL.into(), zone.into()), ("gen".into(), generation.into())].into();
     }
     let mut unit = unit(&[Bytes::gib(1)]);
-    unit.selectors.extend(Selector::of_accessibility(&Accessibility::default()));
+    unit.profile.selectors.extend(Selector::of_accessibility(&Accessibility::default()));
     assert_eq!(chosen(&nodes, &unit), Some(name(1)));
-    unit.selectors.extend(Selector::of_accessibility(&object(json!({"zones": [" b"]}))));
+    unit.profile.selectors.extend(Selector::of_accessibility(&object(json!({"zones": [" b"]}))));
     assert_eq!(chosen(&nodes, &unit), Some(name(2)));
     let allowed: Vec<_> = object(json!([{"matchLabelExpressions": [{"key": "gen", "values": ["2", "3"]}]}]));
-    unit.selectors.extend(Selector::of_topologies(&allowed));
+    unit.profile.selectors.extend(Selector::of_topologies(&allowed));
     assert_eq!(chosen(&nodes, &unit), Some(name(3)));
     let terms = json!([{}, {"matchExpressions": [{"key": "gen", "operator": "Gt", "values": ["2"]}]}]);
     let affinity =
         json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
-    unit.selectors.extend(Selector::of_pod(&object(json!({"containers": [], "affinity": affinity}))));
+    unit.profile.selectors.extend(Selector::of_pod(&object(json!({"containers": [], "affinity": affinity}))));
     assert_eq!(chosen(&nodes, &unit), Some(name(4)));
 }
 
@@ -120,19 +132,102 @@ fn a_node_takes_no_more_than_the_limit_of_volumes() {
     assert!(chosen(&nodes, &unit(&[limits::EXTENT; 2])).is_none());
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+#[test]
+fn a_rebuild_places_and_charges_only_the_missing_copy() {
+    let (mut nodes, mut planner) = (zoned(), planner(&zoned()));
+    let rules = json!([{"type": "Apart", "over": "zone"}]);
+    planner.set_config(Some(&config(json!({"defaults": {"copies": 3, "rules": rules}}))));
+    let claim = claim(json!({"namespace": "shop", "name": "data"}), "ssd", "10Gi");
+    let (wish, profile) = planner.resolve_claim(&claim).unwrap().unwrap();
+    let mut unit = Unit::of_claims([(&wish, &profile)]);
+    planner.commit("data", &unit, &[1, 3, 5].map(name));
 
-    #[test]
-    fn input_order_never_matters_and_capacity_is_never_broken(
-        free in prop::collection::vec((0..6_u64).prop_map(|size| Bytes::mib(size * 8)), 1..12),
-        sizes in prop::collection::vec((1..20_000_000_u64).prop_map(Bytes), 1..4),
-    ) {
-        let (nodes, unit) = (flat(&free), unit(&sizes));
-        let placement = place(&nodes, &unit);
-        prop_assert_eq!(&placement, &place(&nodes.iter().rev().cloned().collect::<Vec<_>>(), &unit));
-        let needed: Bytes = sizes.iter().map(|size| size.whole_extents()).sum();
-        let room = placement.choice.map(|choice| nodes.iter().find(|node| node.name == choice.node).unwrap().space.pools[&PoolClass::Ssd]);
-        prop_assert_eq!(room, free.iter().copied().max().filter(|&most| most >= needed));
-    }
+    nodes[2].ready = false;
+    planner.set_node(&name(3), Some(nodes.remove(2)));
+    unit.held = vec![name(1), name(5)];
+    let placement = planner.place(&unit);
+    // The copy that is being replaced is no peer, or the rule would close its zone.
+    let expected = [Some(HasCopy), Some(DomainFull), Some(NotReady), None, Some(HasCopy), Some(DomainFull)];
+    assert_eq!(reasons(&placement, 0), expected);
+    assert_eq!(placement.nodes().unwrap(), [name(4)]);
+    planner.commit("data", &unit, &[1, 5, 4].map(name));
+    assert_eq!([1, 4, 5].map(|number| free(&planner, number)), [Bytes::gib(90); 3]);
+}
+
+#[test]
+fn a_pods_claim_with_fewer_copies_takes_the_first_node_only() {
+    let mut planner = planner(&flat(&[10, 40, 90].map(Bytes::gib)));
+    let demands = vec![demand(Bytes::gib(30), 1), demand(Bytes::gib(10), 3)];
+    let pod = PodFit::of(&object(json!({"containers": [], "nodeSelector": {"gpu": "yes"}})));
+    planner.set_node(&name(2), Some(node(2, json!({"gpu": "yes"}), Bytes::gib(40))));
+    let unit = Unit { demands, pod: Some(pod), ..Unit::default() };
+    let nodes = planner.place(&unit).nodes().unwrap();
+    assert_eq!(nodes, [2, 3, 1].map(name));
+    planner.commit("pod", &unit, &nodes);
+    assert_eq!([1, 2, 3].map(|number| free(&planner, number)), [0, 0, 80].map(Bytes::gib));
+}
+
+#[test]
+fn a_shard_that_fails_at_its_last_member_gives_back_its_room_and_its_rules() {
+    let mut planner = planner(&[1, 2].map(|number| node(number, json!({RACK: "r"}), Bytes::gib(100))));
+    let rules = json!([{"type": "Exclusive", "same": ["namespace"], "scope": "Global", "over": "rack"}]);
+    let claims = json!([{"name": "data", "storageClassName": "ssd", "size": "10Gi"}]);
+    let spec = json!({"members": 3, "claims": claims, "template": {"rules": rules}});
+    let mut design = planner.design(&set(json!({"namespace": "shop", "name": "db"}), spec), |_| None).unwrap();
+    let before = planner.place(&unit(&[Bytes::gib(1)]));
+    let failures = planner.plan_set(&mut design, |_, _| {});
+    assert_eq!(failures.iter().map(|it| (it.shard, it.member)).collect::<Vec<_>>(), [(0, 2)]);
+    assert!(!planner.has_placed_anything());
+    assert_eq!(planner.place(&unit(&[Bytes::gib(1)])), before);
+}
+
+#[test]
+fn a_node_offers_nothing_only_if_it_fails_one_of_the_first_three_filters() {
+    let mut nodes = zoned();
+    (nodes[3].ready, nodes[4].cordoned) = (false, true);
+    nodes[0].labels.insert("site".into(), "witness".into());
+    nodes[1].labels.insert("old".into(), "yes".into());
+    nodes[5].taints = object(json!([{"key": "storage", "effect": "NoSchedule"}]));
+    let mut planner = planner(&nodes);
+    planner.set_config(Some(&config(json!({"arbiter": {"nodes": {"matchLabels": {"site": "witness"}}}}))));
+    let only = |key, operator| json!({"nodes": {"nodeSelectorTerms": [{"matchExpressions": [{"key": key, "operator": operator}]}]}});
+    planner.set_policy("new", Some(&object(json!({"template": only("old", "DoesNotExist")}))));
+    // It binds only some of the class's claims, so it must not hide nodes from the others.
+    let some = json!({"autoApply": {"matchLabels": {"tier": "db"}}, "template": only("db", "Exists")});
+    planner.set_policy("some", Some(&object(some)));
+
+    let offers = [1, 2, 3, 4, 5, 6].map(|number| planner.offer(&class(json!({"policies": "new"})), &name(number)));
+    assert_eq!(offers, [0, 0, 100, 0, 100, 100].map(|size| Some((Bytes::gib(size), Bytes::gib(size)))));
+    assert_eq!(planner.offer(&class(json!({"policies": "missing"})), &name(3)), None);
+    assert_eq!(planner.offer(&class(json!({})), &name(7)), None);
+}
+
+#[test]
+fn the_largest_volume_on_offer_is_whole_extents_or_one_disk() {
+    let mut nodes = flat(&[Bytes::mib(11)]);
+    let disk = |size: u64| FreeDisk {
+        name: size.to_string(),
+        id: Uuid::from_u128(size.into()),
+        class: PoolClass::Hdd,
+        size: Bytes::gib(size),
+    };
+    nodes[0].space.disks = vec![disk(4), disk(9)];
+    let offer = |parameters| planner(&nodes).offer(&class(parameters), &name(1));
+    assert_eq!(offer(json!({"poolClass": "SSD"})), Some((Bytes::mib(11), Bytes::mib(8))));
+    assert_eq!(offer(json!({"diskType": "HDD"})), Some((Bytes::gib(13), Bytes::gib(9))));
+    assert_eq!(offer(json!({"poolClass": "NVMe"})), Some((Bytes::ZERO, Bytes::ZERO)));
+}
+
+#[test]
+fn case_22_a_mirrored_volume_takes_the_lowest_free_resource_id() {
+    let settings = |parameters| {
+        let mut planner = planner(&zoned());
+        planner.set_class("ssd", Some(class(parameters)));
+        planner.resolve_claim(&claim(json!({"name": "data"}), "ssd", "10Gi")).unwrap().unwrap().0.settings
+    };
+    let (mirrored, mut ids) = (settings(json!({"replicaNumber": "2"})), ResourceIds::default());
+    assert_eq!([ids.take(&mirrored), ids.take(&mirrored)], [0, 1]);
+    ids.0.remove(&0);
+    assert_eq!(ids.take(&settings(json!({}))), -1);
+    assert_eq!([ids.take(&mirrored), ids.take(&settings(json!({"convertible": "true"})))], [0, 2]);
 }

@@ -46,7 +46,7 @@ pub async fn read(cluster: &Cluster) -> Result<Summary> {
     for wanted in keelstone_api::crds() {
         crds.extend(cluster.get(Api::all(cluster.client.clone()), &wanted.name_any()).await?);
     }
-    let lease = cluster.get(Api::namespaced(cluster.client.clone(), &cluster.namespace), LEASE).await?;
+    let lease = cluster.get(Api::namespaced(cluster.client.clone(), cluster.own_namespace()), LEASE).await?;
     let now = Timestamp::now();
     ensure!(lease.is_some() || !crds.is_empty(), "Keelstone is not installed in the cluster at {}", cluster.server);
     let (nodes, disks, disk_claims, pool_volumes, disk_volumes, claims, refusals) = tokio::try_join!(
@@ -58,7 +58,7 @@ pub async fn read(cluster: &Cluster) -> Result<Summary> {
         cluster.list(""),
         cluster.list("reason=ProvisioningFailed"),
     )?;
-    let namespace = cluster.namespace.clone();
+    let namespace = cluster.own_namespace().into();
     let snapshot = Snapshot {
         now,
         namespace,

@@ -2,11 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use comfy_table::{Table, presets};
-
 use super::problems::Problem;
 use super::summary::{Counts, Node, Summary};
-use crate::terminal::plain;
+use crate::terminal::{plain, table};
 
 /// Of one kind and reason.
 const MOST_ALIKE: usize = 3;
@@ -68,9 +66,7 @@ fn write_nodes(out: &mut Formatter<'_>, nodes: &[Node]) -> fmt::Result {
     shown.truncate(MOST_NODES);
     shown.sort_by_key(|node| &node.name);
 
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(["NODE", "STATE", "DISKS", "POOL", "SIZE", "FREE", "VOLUMES"]);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    let mut table = table(&["NODE", "STATE", "DISKS", "POOL", "SIZE", "FREE", "VOLUMES"]);
     for node in shown {
         let mut head = [plain(&node.name), node.state.clone(), node.disks.to_string()];
         if node.pools.is_empty() {

@@ -159,12 +159,8 @@ impl Controller {
             if self.planning.designs.membership(&claim).is_some() {
                 continue;
             }
-            // A crash can come between the volumes of one unit. The rest must not then be their peers.
-            let volume = self.volume_of(&claim).and_then(Object::volume).filter(|volume| {
-                let made = volume.metadata().creation_timestamp.as_ref();
-                made.is_none_or(|made| asked.claim.metadata.creation_timestamp.as_ref() <= Some(made))
-                    && self.class_of(&claim).is_some_and(|class| waits_for_pod(&class))
-            });
+            // A claim that comes later, added to the pod or left over by a crash, must not be a peer of the pod's others.
+            let volume = self.volume_of(&claim).and_then(Object::volume);
             let unit = volume.and_then(Placed::of).map(|placed| placed.profile).filter(|unit| !unit.is_member());
             group.begun_as = group.begun_as.or(unit);
             if is_bound(&claim) {
@@ -201,9 +197,7 @@ impl Controller {
     pub(super) fn fit_of(&self, pod: &Pod, is_member: impl Fn(&Key) -> bool) -> PodFit {
         let affinity = |key: &Key| {
             let claim = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name)?;
-            let volume = self.cache.get::<PersistentVolume>("", bound_to(&claim)?)?;
-            let required = volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?;
-            Some(Selector(required.node_selector_terms.clone()))
+            Selector::of_volume(&*self.cache.get::<PersistentVolume>("", bound_to(&claim)?)?)
         };
         let mut fit = pod.spec.as_ref().map(PodFit::of).unwrap_or_default();
         fit.selectors.extend(claims_of(pod).iter().filter(|key| !is_member(key)).filter_map(affinity));

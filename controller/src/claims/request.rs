@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::StorageClass;
 use keelstone_api::{Accessibility, Backing, SELECTED_NODE_ANNOTATION, VolumeRequest};
 use keelstone_model::{DRIVER, Invalid, NodeName};
-use keelstone_placement::{Profile, Refusal, Wish, class_name, volume_name, waits_for_pod};
+use keelstone_placement::{Profile, Refusal, Wish, class_name, read_selected_node, volume_name, waits_for_pod};
 use kube::ResourceExt;
 
 use super::is_bound;
@@ -27,8 +27,6 @@ impl Asked {
     pub fn new(claim: &Arc<PersistentVolumeClaim>, wish: Wish, profile: Profile) -> Result<Self, Invalid> {
         let settings = &wish.settings;
         settings.check_can_be_made()?;
-        let selected = claim.annotations().get(SELECTED_NODE_ANNOTATION).filter(|name| !name.trim().is_empty());
-        let selected = selected.map(|name| name.parse()).transpose();
         Ok(Self {
             volume: VolumeRequest {
                 name: volume_name(claim).try_into()?,
@@ -45,7 +43,7 @@ impl Asked {
                 host_mount: None,
                 claim: format!("{}/{}", claim.namespace().unwrap_or_default(), claim.name_any()),
             },
-            selected: selected.map_err(|error: Invalid| error.at(SELECTED_NODE_ANNOTATION))?,
+            selected: read_selected_node(claim)?,
             claim: claim.clone(),
             wish,
             profile,

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use keelstone_api::label;
-use keelstone_model::{DRIVER, NodeName};
+use keelstone_model::NodeName;
+use keelstone_placement::{claims_of_pod, volume_handle as handle};
 
 use super::{Key, Kind, Object, Watched};
 use crate::claims::{CAPACITY_NODE_ANNOTATION, moved_volumes};
@@ -136,19 +137,8 @@ pub(crate) fn names(object: &Object) -> Vec<Key> {
     }
 }
 
-/// The volume of ours that a PersistentVolume names.
-pub(crate) fn handle(volume: &PersistentVolume) -> Option<&str> {
-    let csi = volume.spec.as_ref()?.csi.as_ref()?;
-    (csi.driver == DRIVER).then_some(&csi.volume_handle)
-}
-
 /// A pod's claims, those made for its ephemeral volumes included.
 pub(crate) fn claims_of(pod: &Pod) -> Vec<Key> {
-    let Key { namespace, name, .. } = pod.key();
-    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-    let claims = volumes.filter_map(|volume| match &volume.persistent_volume_claim {
-        Some(claim) => Some(claim.claim_name.clone()),
-        None => volume.ephemeral.as_ref().map(|_| format!("{name}-{}", volume.name)),
-    });
-    claims.collect::<BTreeSet<_>>().iter().map(|claim| Key::new(Kind::Claim, &namespace, claim)).collect()
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    claims_of_pod(pod).iter().map(|claim| Key::new(Kind::Claim, namespace, claim)).collect()
 }

@@ -6,9 +6,10 @@ mod objects;
 mod writes;
 
 pub use cache::Change;
-pub(crate) use cache::{Cache, claims_of, handle, names};
+pub(crate) use cache::{Cache, claims_of, names};
 pub use events::Event;
 pub(crate) use events::Events;
+pub(crate) use keelstone_placement::volume_handle as handle;
 pub(crate) use objects::Watched;
 pub use objects::{Key, Kind, Object};
 pub(crate) use writes::Writes;

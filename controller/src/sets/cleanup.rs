@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use keelstone_api::{SET_FINALIZER, VolumeSet, label};
+use keelstone_api::{SET_FINALIZER, VolumeSet};
 use keelstone_model::{NodeName, Problem};
-use keelstone_placement::{Member, Terms};
+use keelstone_placement::{Member, Terms, was_member_of};
 use kube::ResourceExt;
 
 use super::Standing;
@@ -45,7 +45,7 @@ impl Controller {
         let kept: BTreeSet<&String> = kept.iter().flat_map(|member| &member.status.claims).collect();
         let mut claims = self.cache.all_naming::<PersistentVolumeClaim>(&set.key());
         claims.retain(|claim| {
-            [label::SHARD, label::MEMBER].iter().all(|key| claim.labels().contains_key(*key))
+            was_member_of(claim, set)
                 && claim.metadata.deletion_timestamp.is_none()
                 && !kept.contains(&claim.name_any())
         });
@@ -74,7 +74,9 @@ impl Controller {
         }
         // It is marked first, which stops its mounts. Only an agent's answer to that proves a volume unused for good.
         standing.entry.failed = may_go && (cause.is_some() || standing.member.status.failed);
-        if standing.entry.failed && standing.member.status.failed && volumes().all(Placed::is_fenced) {
+        standing.entry.failed |=
+            standing.is_blocked && standing.member.claims.iter().all(|it| self.claim_in(set, &it.name).is_none());
+        if may_go && standing.entry.failed && standing.member.status.failed && volumes().all(Placed::is_fenced) {
             for claim in
                 standing.member.claims.iter().filter_map(|claim| self.claim_in(set, &claim.name)).collect::<Vec<_>>()
             {
@@ -84,7 +86,7 @@ impl Controller {
         cause
     }
 
-    fn cause_of_failure(&mut self, set: &VolumeSet, standing: &Standing) -> Option<Problem> {
+    fn cause_of_failure(&mut self, set: &VolumeSet, standing: &mut Standing) -> Option<Problem> {
         let (member, node): (_, NodeName) = (standing.member, standing.member.nodes().into_iter().next()?);
         let mut cause = None;
         for (claim, volume) in member.claims.iter().zip(&standing.volumes) {
@@ -97,8 +99,9 @@ impl Controller {
                 }
             };
             if is_unmade && self.has_departed(&node) {
-                cause = Some("has left the cluster");
+                (cause, standing.is_blocked) = (Some("has left the cluster"), true);
             } else if is_unmade && member.conflict.is_none() && lacks_room() {
+                standing.is_blocked = true;
                 cause = cause.or(self.has_waited(&key, PATIENCE).then_some("cannot make its volume"));
             } else if let Some(notes) = self.notes.get_mut(&key) {
                 notes.waiting_since = None;

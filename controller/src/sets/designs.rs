@@ -86,6 +86,11 @@ impl Controller {
     pub(crate) fn redesign(&mut self, key: &Key) {
         let set = self.latest(key).and_then(VolumeSet::unwrap).filter(|set| set.metadata.deletion_timestamp.is_none());
         let design = set.map(|set| self.design(set).map(Rc::new));
+        if let (Some(Err(refusal)), Some(old)) = (&design, self.planning.designs.sets.get_mut(key)) {
+            // A refusal changes nothing: what was planned keeps its room, and still counts for rules.
+            old.design = Err(refusal.clone());
+            return;
+        }
         let members = design.iter().flatten().flat_map(|design| &design.members);
         let planned: Vec<&Member> = members.clone().filter(|member| member.is_planned()).collect();
         let claims: BTreeMap<_, _> = (members.enumerate())

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub(crate) use designs::{Designs, Membership};
 use keelstone_api::{MemberStatus, SET_FINALIZER, VolumeSet, VolumeSetStatus};
 use keelstone_model::Problem;
-use keelstone_placement::{Design, Member};
+use keelstone_placement::{Design, Member, Refusal};
 
 use crate::Controller;
 use crate::cluster::{Key, Object, Watched};
@@ -30,6 +30,10 @@ struct Standing<'a> {
     volumes: Vec<Option<Placed>>,
     /// What its entry in the status is to become.
     entry: MemberStatus,
+    /// It has confirmed the set's current spec.
+    is_current: bool,
+    /// Its node is gone, or cannot make one of its volumes just now.
+    is_blocked: bool,
 }
 
 impl Controller {
@@ -78,6 +82,9 @@ impl Controller {
             }
         }
         trouble.extend(self.roll_out(&design.terms, &mut members, is_halted, &mut status));
+        if members.iter().all(|member| member.is_current || member.entry.fingerprint.is_empty()) {
+            status.rolled_out_generation = set.metadata.generation;
+        }
         if !set.spec.troubleshoot {
             status.members = members.iter().map(|member| member.entry.clone()).collect();
             if design.terms.deletes_removed {
@@ -97,11 +104,9 @@ impl Controller {
         self.planning.designs.note_plan(&set.key(), design, explanations);
         // The planner now holds what is not yet stored, and perhaps never will be.
         self.planning.outdated.insert(set.key());
-        let first = failures.iter().min_by_key(|failure| failure.refusal.reason)?;
+        let refusal = Refusal::of_shards(&failures)?;
         self.tasks.repeat_when_nodes_change();
-        let more =
-            if failures.len() > 1 { format!(" ({} shards are not planned)", failures.len()) } else { String::new() };
-        Some(Problem::new(&first.refusal.reason.to_string(), format!("{}{more}", first.refusal.message)))
+        Some(refusal.problem())
     }
 
     fn store_plan(&mut self, set: &Arc<VolumeSet>, status: VolumeSetStatus) {
@@ -117,10 +122,15 @@ impl Controller {
             let claim = self.claim_in(set, name).filter(|_| member.conflict.is_none())?;
             self.placed(self.cache.object(&self.volume_of(&claim)?.key())?).ok()?.filter(|it| !it.config.delete)
         };
+        let rolled_out = set.status.as_ref().and_then(|status| status.rolled_out_generation);
         Standing {
             member,
             volumes: member.claims.iter().map(|claim| volume(&claim.name)).collect(),
             entry: member.status.clone(),
+            is_current: !member.status.fingerprint.is_empty()
+                && rolled_out.is_some()
+                && rolled_out == set.metadata.generation,
+            is_blocked: false,
         }
     }
 }

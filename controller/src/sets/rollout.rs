@@ -1,6 +1,6 @@
 //! Bringing limits, sizes and the task id to members that have their volumes.
 
-use keelstone_api::{Awaited, MemberStatus, VolumeSetStatus};
+use keelstone_api::{Awaited, VolumeSetStatus};
 use keelstone_model::{Bytes, Home, Problem};
 use keelstone_placement::{Member, Need, Terms, Wish};
 
@@ -18,7 +18,7 @@ impl Controller {
         status: &mut VolumeSetStatus,
     ) -> Option<Problem> {
         let mut first: Option<(&Member, Option<String>)> = None;
-        for Standing { member, volumes, entry } in members {
+        for Standing { member, volumes, entry, is_current, .. } in members.iter_mut().filter(|it| !it.is_current) {
             let volumes: Option<Vec<&Placed>> =
                 volumes.iter().map(|it| it.as_ref().filter(|it| it.config.initialized)).collect();
             let Some(volumes) = volumes else { continue };
@@ -29,8 +29,10 @@ impl Controller {
                 if volumes.iter().all(|placed| placed.answer().is_some()) {
                     (entry.fingerprint, entry.task_id) = (member.fingerprint(), terms.task.clone());
                 }
+                *is_current =
+                    entry.fingerprint == member.fingerprint() && (terms.task.is_empty() || entry.task_id == terms.task);
                 // A new member is not part of a rollout, and so holds up none.
-                if entry.fingerprint.is_empty() || is_current(member, entry, terms) {
+                if entry.fingerprint.is_empty() || *is_current {
                     continue;
                 }
             }
@@ -77,10 +79,6 @@ impl Controller {
         self.set_settings(placed, wish.settings.limits, (more > Bytes::ZERO).then_some(wish.size), task);
         None
     }
-}
-
-pub(super) fn is_current(member: &Member, entry: &MemberStatus, terms: &Terms) -> bool {
-    entry.fingerprint == member.fingerprint() && (terms.task.is_empty() || entry.task_id == terms.task)
 }
 
 fn size_in(placed: &Placed, wish: &Wish) -> Bytes {

@@ -7,7 +7,6 @@ use keelstone_model::Problem;
 use keelstone_placement::Design;
 
 use super::Standing;
-use super::rollout::is_current;
 use crate::Controller;
 use crate::cluster::Object;
 use crate::status::Conditions;
@@ -34,8 +33,7 @@ impl Controller {
         trouble: Vec<Problem>,
         mut status: VolumeSetStatus,
     ) {
-        let is_done =
-            |it: &&Standing| it.volumes.iter().all(Option::is_some) && is_current(it.member, &it.entry, &design.terms);
+        let is_done = |it: &&Standing| it.volumes.iter().all(Option::is_some) && it.is_current;
         let (done, all) = (members.iter().filter(is_done).count(), design.members.len());
         status.current = format!("{done}/{all}");
         if !design.terms.task.is_empty()

@@ -101,12 +101,14 @@ impl Controller {
             let tenant = tenants.values().find(|tenant| tenant.home == Home::Disk(order.id));
             pool.volumes.extend(tenant.map(|tenant| tenant.name.to_string()));
             let is_free = space.disks.iter().any(|free| free.id == order.id);
+            let mut capacity_bytes = disk.spec.capacity;
             let state = match mirror.disk(&order.name).map(|report| &report.state) {
                 Some(DiskState::Claimed { id, usable, usage, .. }) if *id == order.id => {
                     let add = |sum: &mut i64, size: Bytes| *sum = sum.saturating_add(size.to_api());
                     add(&mut pool.total_capacity_bytes, *usable);
                     add(&mut pool.used_capacity_bytes, tenant.map_or(Bytes::ZERO, |_| *usable));
                     add(&mut pool.wiping_bytes, if let DiskUse::Wiping { left } = usage { *left } else { Bytes::ZERO });
+                    capacity_bytes = usable.to_api();
                     if is_free { "Available" } else { "InUse" }
                 }
                 _ => "Offline",
@@ -114,7 +116,7 @@ impl Controller {
             pool.total_volume_count += 1;
             pool.used_volume_count += i64::from(tenant.is_some());
             pool.free_volume_count += i64::from(is_free);
-            let (dev_path, capacity_bytes) = (disk.spec.device_path.clone(), disk.spec.capacity);
+            let dev_path = disk.spec.device_path.clone();
             pool.disks.push(PoolDisk { dev_path, class: class.to_string(), capacity_bytes, state: state.into() });
         }
         pools.into_values().collect()

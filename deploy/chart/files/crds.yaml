@@ -124,6 +124,11 @@ spec:
                   initialized:
                     description: The volume may be mounted, and its data is never made anew.
                     type: boolean
+                  iops:
+                    description: The most operations a second. Follows spec.volumeQoS.
+                    format: int64
+                    nullable: true
+                    type: integer
                   localDiskName:
                     description: The LocalDisk that holds it, for a whole disk.
                     type: string
@@ -172,9 +177,17 @@ spec:
                   stop:
                     description: New mounts are refused.
                     type: boolean
+                  taskID:
+                    description: The taskID of its VolumeSet that it was last sent for.
+                    type: string
                   thin:
                     description: Follows spec.thin.
                     type: boolean
+                  throughput:
+                    description: The most bytes a second. Follows spec.volumeQoS.
+                    format: int64
+                    nullable: true
+                    type: integer
                   vacated:
                     description: A copy that was never used and is being deleted, because the volume was placed again.
                     nullable: true
@@ -291,6 +304,137 @@ spec:
                     description: volume or snapshot.
                     type: string
                 type: object
+              unit:
+                description: The volumes that were placed as one, with their settings as resolved. Only the controller writes it.
+                nullable: true
+                properties:
+                  failureDomain:
+                    description: The cluster's failure domain when it was placed.
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: What other units' rules see.
+                    type: object
+                  name:
+                    default: ''
+                    description: The same for all its volumes.
+                    type: string
+                  rules:
+                    description: Its rules. The required ones also bind units that come later.
+                    items:
+                      properties:
+                        max:
+                          description: 'For a required Apart: the most units that a domain may hold. The default is 1.'
+                          format: int64
+                          nullable: true
+                          type: integer
+                        name:
+                          description: Appears in explanations. The default is the type.
+                          type: string
+                        over:
+                          description: 'What makes a domain: host (the default), rack, zone, failureDomain, or a node label''s key.'
+                          type: string
+                        required:
+                          description: False makes it a preference. The default is true.
+                          nullable: true
+                          type: boolean
+                        same:
+                          description: The labels in which a peer equals this unit. The rest are rivals.
+                          items:
+                            type: string
+                          type: array
+                        scope:
+                          description: 'The units that the rule sees: Set (the default for members), Namespace (for other claims) or Global.'
+                          type: string
+                        type:
+                          default: ''
+                          description: Apart keeps peers out of one domain, Together keeps them in one, and Exclusive keeps rivals out of it.
+                          type: string
+                      type: object
+                    type: array
+                  selectors:
+                    description: Its nodes must match each of these.
+                    items:
+                      description: A node selector represents the union of the results of one or more label queries over a set of nodes; that is, it represents the OR of the selectors represented by the node selector terms.
+                      properties:
+                        nodeSelectorTerms:
+                          description: Required. A list of node selector terms. The terms are ORed.
+                          items:
+                            description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                            properties:
+                              matchExpressions:
+                                description: A list of node selector requirements by node's labels.
+                                items:
+                                  description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: The label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                      type: string
+                                    values:
+                                      description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                              matchFields:
+                                description: A list of node selector requirements by node's fields.
+                                items:
+                                  description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: The label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                      type: string
+                                    values:
+                                      description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                            type: object
+                          type: array
+                      required:
+                      - nodeSelectorTerms
+                      type: object
+                    type: array
+                  tolerations:
+                    description: The taints that it tolerates.
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
               volumeEncrypt:
                 description: Encryption. Refused by this release.
                 nullable: true
@@ -310,7 +454,7 @@ spec:
                     type: string
                 type: object
               volumeQoS:
-                description: I/O limits. Refused by this release.
+                description: I/O limits. This release delivers them to the agent, which does not enforce them yet.
                 nullable: true
                 properties:
                   iops:
@@ -321,7 +465,7 @@ spec:
                     type: string
                 type: object
               volumegroup:
-                description: Keeps volumes on the same nodes. Refused by this release.
+                description: Volumes of one group go to the node of the first of them.
                 type: string
             type: object
             x-kubernetes-validations:
@@ -338,7 +482,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: Ready, Accepted, Lost and Diverged.
+                description: Ready and Accepted; and, only while they hold, Lost, Diverged, Misplaced and Unenforced.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -606,6 +750,11 @@ spec:
                   initialized:
                     description: The volume may be mounted, and its data is never made anew.
                     type: boolean
+                  iops:
+                    description: The most operations a second. Follows spec.volumeQoS.
+                    format: int64
+                    nullable: true
+                    type: integer
                   localDiskName:
                     description: The LocalDisk that holds it, for a whole disk.
                     type: string
@@ -654,9 +803,17 @@ spec:
                   stop:
                     description: New mounts are refused.
                     type: boolean
+                  taskID:
+                    description: The taskID of its VolumeSet that it was last sent for.
+                    type: string
                   thin:
                     description: Follows spec.thin.
                     type: boolean
+                  throughput:
+                    description: The most bytes a second. Follows spec.volumeQoS.
+                    format: int64
+                    nullable: true
+                    type: integer
                   vacated:
                     description: A copy that was never used and is being deleted, because the volume was placed again.
                     nullable: true
@@ -744,6 +901,148 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              unit:
+                description: The volumes that were placed as one, with their settings as resolved. Only the controller writes it.
+                nullable: true
+                properties:
+                  failureDomain:
+                    description: The cluster's failure domain when it was placed.
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: What other units' rules see.
+                    type: object
+                  name:
+                    default: ''
+                    description: The same for all its volumes.
+                    type: string
+                  rules:
+                    description: Its rules. The required ones also bind units that come later.
+                    items:
+                      properties:
+                        max:
+                          description: 'For a required Apart: the most units that a domain may hold. The default is 1.'
+                          format: int64
+                          nullable: true
+                          type: integer
+                        name:
+                          description: Appears in explanations. The default is the type.
+                          type: string
+                        over:
+                          description: 'What makes a domain: host (the default), rack, zone, failureDomain, or a node label''s key.'
+                          type: string
+                        required:
+                          description: False makes it a preference. The default is true.
+                          nullable: true
+                          type: boolean
+                        same:
+                          description: The labels in which a peer equals this unit. The rest are rivals.
+                          items:
+                            type: string
+                          type: array
+                        scope:
+                          description: 'The units that the rule sees: Set (the default for members), Namespace (for other claims) or Global.'
+                          type: string
+                        type:
+                          default: ''
+                          description: Apart keeps peers out of one domain, Together keeps them in one, and Exclusive keeps rivals out of it.
+                          type: string
+                      type: object
+                    type: array
+                  selectors:
+                    description: Its nodes must match each of these.
+                    items:
+                      description: A node selector represents the union of the results of one or more label queries over a set of nodes; that is, it represents the OR of the selectors represented by the node selector terms.
+                      properties:
+                        nodeSelectorTerms:
+                          description: Required. A list of node selector terms. The terms are ORed.
+                          items:
+                            description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                            properties:
+                              matchExpressions:
+                                description: A list of node selector requirements by node's labels.
+                                items:
+                                  description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: The label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                      type: string
+                                    values:
+                                      description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                              matchFields:
+                                description: A list of node selector requirements by node's fields.
+                                items:
+                                  description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: The label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                      type: string
+                                    values:
+                                      description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                            type: object
+                          type: array
+                      required:
+                      - nodeSelectorTerms
+                      type: object
+                    type: array
+                  tolerations:
+                    description: The taints that it tolerates.
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              volumeQoS:
+                description: I/O limits. This release delivers them to the agent, which does not enforce them yet.
+                nullable: true
+                properties:
+                  iops:
+                    description: Operations a second.
+                    type: string
+                  throughput:
+                    description: Bytes a second.
+                    type: string
+                type: object
             required:
             - diskType
             type: object
@@ -761,7 +1060,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: Ready, Accepted, Lost and Diverged.
+                description: Ready and Accepted; and, only while they hold, Lost, Diverged, Misplaced and Unenforced.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1476,10 +1775,20 @@ spec:
                   - type
                   type: object
                 type: array
+              missingFeatures:
+                description: What the node's kernel lacks. Volumes that need it go elsewhere. This release's agents report nothing here.
+                items:
+                  enum:
+                  - Mirroring
+                  - Encryption
+                  - IOLimits
+                  type: string
+                type: array
               pools:
                 additionalProperties:
                   properties:
                     class:
+                      default: ''
                       description: HDD, SSD, NVMe or File.
                       type: string
                     disks:
@@ -1487,30 +1796,31 @@ spec:
                       items:
                         properties:
                           capacityBytes:
-                            description: The disk's size.
+                            default: 0
+                            description: The size of a volume on it, which is a little less than its own.
                             format: int64
                             type: integer
                           devPath:
+                            default: ''
                             description: The disk's kernel name just now.
                             type: string
                           state:
+                            default: ''
                             description: Available, InUse or Offline.
                             type: string
                           type:
+                            default: ''
                             description: HDD, SSD or NVMe.
                             type: string
-                        required:
-                        - capacityBytes
-                        - devPath
-                        - state
-                        - type
                         type: object
                       type: array
                     freeCapacityBytes:
+                      default: 0
                       description: What new volumes can still be given.
                       format: int64
                       type: integer
                     freeVolumeCount:
+                      default: 0
                       description: How many more it can hold.
                       format: int64
                       type: integer
@@ -1521,25 +1831,31 @@ spec:
                       description: The folder of a file pool.
                       type: string
                     totalCapacityBytes:
+                      default: 0
                       description: The pool's size. A missing disk is not counted.
                       format: int64
                       type: integer
                     totalVolumeCount:
+                      default: 0
                       description: The most volumes that it can hold.
                       format: int64
                       type: integer
                     type:
+                      default: ''
                       description: Always REGULAR.
                       type: string
                     usedCapacityBytes:
+                      default: 0
                       description: Promised to volumes, whether or not they have filled it.
                       format: int64
                       type: integer
                     usedVolumeCount:
+                      default: 0
                       description: How many volumes it holds.
                       format: int64
                       type: integer
                     volumeCapacityBytesLimit:
+                      default: 0
                       description: The largest volume that fits now.
                       format: int64
                       type: integer
@@ -1553,16 +1869,6 @@ spec:
                       description: Still to be zeroed before it is free.
                       format: int64
                       type: integer
-                  required:
-                  - class
-                  - freeCapacityBytes
-                  - freeVolumeCount
-                  - totalCapacityBytes
-                  - totalVolumeCount
-                  - type
-                  - usedCapacityBytes
-                  - usedVolumeCount
-                  - volumeCapacityBytesLimit
                   type: object
                 description: 'By name: LocalStorage_Pool or, for whole disks, LocalDisk_Pool, followed by the class.'
                 type: object
@@ -1599,6 +1905,1404 @@ spec:
         required:
         - spec
         title: LocalStorageNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: storageconfigs.keelstone.io
+spec:
+  group: keelstone.io
+  names:
+    categories:
+    - keelstone
+    kind: StorageConfig
+    plural: storageconfigs
+    shortNames:
+    - scfg
+    singular: storageconfig
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.failureDomain
+      name: Domain
+      type: string
+    - jsonPath: .status.storageNodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Which nodes hold data, and what all volumes share. Only the one named default is read.
+        properties:
+          spec:
+            properties:
+              arbiter:
+                description: The witness site of a cluster that is stretched over two zones.
+                nullable: true
+                properties:
+                  nodes:
+                    description: Its nodes, which never hold data.
+                    nullable: true
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that the node must have.
+                        type: object
+                      nodeSelectorTerms:
+                        description: The node must meet one of these, as in a pod's node affinity.
+                        items:
+                          description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                          properties:
+                            matchExpressions:
+                              description: A list of node selector requirements by node's labels.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchFields:
+                              description: A list of node selector requirements by node's fields.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                          type: object
+                        nullable: true
+                        type: array
+                      ref:
+                        description: The name of one of the StorageConfig's selectors.
+                        nullable: true
+                        type: string
+                    type: object
+                  tolerateControlPlane:
+                    description: Whether the chart lets the controller and NATS run on control-plane nodes. The default is true.
+                    nullable: true
+                    type: boolean
+                type: object
+              cleanup:
+                default: {}
+                description: What becomes of data that nothing asks for.
+                properties:
+                  unknown:
+                    description: |-
+                      Retain (the default), or Delete for this cluster's volumes that were never mounted and have had no object for
+                      10 minutes.
+                    type: string
+                type: object
+              defaults:
+                default: {}
+                description: Fills the values that nothing else sets, and adds to every claim's nodes, tolerations and rules.
+                properties:
+                  convertible:
+                    description: Whether copies can be added later. This release makes no such volume.
+                    nullable: true
+                    type: boolean
+                  copies:
+                    description: 1 to 4. This release plans any of these, and makes volumes with 1.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  iops:
+                    description: The most operations a second; 0 is no limit.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  nodes:
+                    description: Selects nodes. All parts that are given must hold, so {} selects every node.
+                    nullable: true
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that the node must have.
+                        type: object
+                      nodeSelectorTerms:
+                        description: The node must meet one of these, as in a pod's node affinity.
+                        items:
+                          description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                          properties:
+                            matchExpressions:
+                              description: A list of node selector requirements by node's labels.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchFields:
+                              description: A list of node selector requirements by node's fields.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                          type: object
+                        nullable: true
+                        type: array
+                      ref:
+                        description: The name of one of the StorageConfig's selectors.
+                        nullable: true
+                        type: string
+                    type: object
+                  pool:
+                    description: NVMe, SSD, HDD or File.
+                    nullable: true
+                    type: string
+                  rules:
+                    description: Where the data may go, given where other data is.
+                    items:
+                      properties:
+                        max:
+                          description: 'For a required Apart: the most units that a domain may hold. The default is 1.'
+                          format: int64
+                          nullable: true
+                          type: integer
+                        name:
+                          description: Appears in explanations. The default is the type.
+                          type: string
+                        over:
+                          description: 'What makes a domain: host (the default), rack, zone, failureDomain, or a node label''s key.'
+                          type: string
+                        required:
+                          description: False makes it a preference. The default is true.
+                          nullable: true
+                          type: boolean
+                        same:
+                          description: The labels in which a peer equals this unit. The rest are rivals.
+                          items:
+                            type: string
+                          type: array
+                        scope:
+                          description: 'The units that the rule sees: Set (the default for members), Namespace (for other claims) or Global.'
+                          type: string
+                        type:
+                          default: ''
+                          description: Apart keeps peers out of one domain, Together keeps them in one, and Exclusive keeps rivals out of it.
+                          type: string
+                      type: object
+                    type: array
+                  throughput:
+                    description: The most bytes a second, such as 100Mi; 0 is no limit.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  tolerations:
+                    description: Taints that do not keep the data off a node.
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              failureDomain:
+                description: 'What may fail as a whole: Auto (the default), zone, rack, host, or a node label''s key.'
+                type: string
+              selectors:
+                additionalProperties:
+                  description: Selects nodes. All parts that are given must hold, so {} selects every node.
+                  properties:
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: Labels that the node must have.
+                      type: object
+                    nodeSelectorTerms:
+                      description: The node must meet one of these, as in a pod's node affinity.
+                      items:
+                        description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                        properties:
+                          matchExpressions:
+                            description: A list of node selector requirements by node's labels.
+                            items:
+                              description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: The label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                  type: string
+                                values:
+                                  description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchFields:
+                            description: A list of node selector requirements by node's fields.
+                            items:
+                              description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: The label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                  type: string
+                                values:
+                                  description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                        type: object
+                      nullable: true
+                      type: array
+                    ref:
+                      description: The name of one of the StorageConfig's selectors.
+                      nullable: true
+                      type: string
+                  type: object
+                description: Selectors that others can name with ref. They cannot use ref themselves.
+                type: object
+              storageNodes:
+                description: The nodes that may hold data. The default is every node.
+                nullable: true
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that the node must have.
+                    type: object
+                  nodeSelectorTerms:
+                    description: The node must meet one of these, as in a pod's node affinity.
+                    items:
+                      description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                      properties:
+                        matchExpressions:
+                          description: A list of node selector requirements by node's labels.
+                          items:
+                            description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                            properties:
+                              key:
+                                description: The label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                type: string
+                              values:
+                                description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchFields:
+                          description: A list of node selector requirements by node's fields.
+                          items:
+                            description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                            properties:
+                              key:
+                                description: The label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                type: string
+                              values:
+                                description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                      type: object
+                    nullable: true
+                    type: array
+                  ref:
+                    description: The name of one of the StorageConfig's selectors.
+                    nullable: true
+                    type: string
+                type: object
+              tolerations:
+                description: Tolerations for every volume.
+                items:
+                  description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                type: array
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: Ready is false while the spec has a mistake. Nothing new is placed until that is mended.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failureDomain:
+                description: The failure domain in use.
+                type: string
+              failureDomainFixed:
+                description: A volume has been placed, so Auto no longer changes it.
+                type: boolean
+              storageNodes:
+                default: 0
+                description: How many nodes may hold data.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: StorageConfig
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumepolicies.keelstone.io
+spec:
+  group: keelstone.io
+  names:
+    categories:
+    - keelstone
+    kind: VolumePolicy
+    plural: volumepolicies
+    shortNames:
+    - vpol
+    singular: volumepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.autoApply
+      name: Auto
+      type: string
+    - jsonPath: .spec.template.pool
+      name: Pool
+      type: string
+    - jsonPath: .spec.template.copies
+      name: Copies
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Settings that many claims share.
+        properties:
+          spec:
+            properties:
+              autoApply:
+                description: Applies the policy to every claim whose labels match; {} matches all. Unset, it applies only where it is named.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                    items:
+                      description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+              merge:
+                description: Override (the default) replaces each value that it sets. FillEmpty sets only those that are still unset.
+                type: string
+              template:
+                default: {}
+                description: One layer of a claim's settings. Its values replace earlier ones; its nodes, tolerations and rules add to them.
+                properties:
+                  convertible:
+                    description: Whether copies can be added later. This release makes no such volume.
+                    nullable: true
+                    type: boolean
+                  copies:
+                    description: 1 to 4. This release plans any of these, and makes volumes with 1.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  iops:
+                    description: The most operations a second; 0 is no limit.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  nodes:
+                    description: Selects nodes. All parts that are given must hold, so {} selects every node.
+                    nullable: true
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that the node must have.
+                        type: object
+                      nodeSelectorTerms:
+                        description: The node must meet one of these, as in a pod's node affinity.
+                        items:
+                          description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                          properties:
+                            matchExpressions:
+                              description: A list of node selector requirements by node's labels.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchFields:
+                              description: A list of node selector requirements by node's fields.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                          type: object
+                        nullable: true
+                        type: array
+                      ref:
+                        description: The name of one of the StorageConfig's selectors.
+                        nullable: true
+                        type: string
+                    type: object
+                  pool:
+                    description: NVMe, SSD, HDD or File.
+                    nullable: true
+                    type: string
+                  rules:
+                    description: Where the data may go, given where other data is.
+                    items:
+                      properties:
+                        max:
+                          description: 'For a required Apart: the most units that a domain may hold. The default is 1.'
+                          format: int64
+                          nullable: true
+                          type: integer
+                        name:
+                          description: Appears in explanations. The default is the type.
+                          type: string
+                        over:
+                          description: 'What makes a domain: host (the default), rack, zone, failureDomain, or a node label''s key.'
+                          type: string
+                        required:
+                          description: False makes it a preference. The default is true.
+                          nullable: true
+                          type: boolean
+                        same:
+                          description: The labels in which a peer equals this unit. The rest are rivals.
+                          items:
+                            type: string
+                          type: array
+                        scope:
+                          description: 'The units that the rule sees: Set (the default for members), Namespace (for other claims) or Global.'
+                          type: string
+                        type:
+                          default: ''
+                          description: Apart keeps peers out of one domain, Together keeps them in one, and Exclusive keeps rivals out of it.
+                          type: string
+                      type: object
+                    type: array
+                  throughput:
+                    description: The most bytes a second, such as 100Mi; 0 is no limit.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  tolerations:
+                    description: Taints that do not keep the data off a node.
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: Ready is false while the policy has a mistake.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: VolumePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumesets.keelstone.io
+spec:
+  group: keelstone.io
+  names:
+    categories:
+    - keelstone
+    kind: VolumeSet
+    plural: volumesets
+    shortNames:
+    - vset
+    singular: volumeset
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.shards
+      name: Shards
+      type: integer
+    - jsonPath: .spec.members
+      name: Members
+      type: integer
+    - jsonPath: .status.current
+      name: Current
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The claims of one sharded database, planned together and made ahead of its StatefulSets.
+        properties:
+          spec:
+            properties:
+              claimName:
+                default: '{claim}-{set}-{shard}-{member}'
+                description: The claims' names. The default is what the StatefulSet "<set>-<shard>" expects. It cannot be changed.
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - message: another name would drop every claim of the set
+                  rule: self == oldSelf
+              claims:
+                default: []
+                description: What each member gets. One that is added later goes only to new members.
+                items:
+                  properties:
+                    name:
+                      default: ''
+                      description: The name of the StatefulSet's volumeClaimTemplate.
+                      type: string
+                    size:
+                      description: Such as 80Gi. A claim never shrinks.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    storageClassName:
+                      description: A Keelstone class. Unset takes the cluster's default.
+                      nullable: true
+                      type: string
+                    volumeMode:
+                      description: Filesystem (the default) or Block.
+                      type: string
+                  type: object
+                type: array
+              cleanup:
+                default: {}
+                description: Retain (the default for both) or Delete.
+                properties:
+                  failed:
+                    description: For a member that was never mounted and cannot be provisioned. Delete plans it again.
+                    type: string
+                  removed:
+                    description: For claims that a smaller spec drops, and for all of them when the set is deleted.
+                    type: string
+                type: object
+              defaultRules:
+                description: False drops the rules that keep a shard's members on different nodes and spread the set.
+                nullable: true
+                type: boolean
+              layout:
+                description: Scored (the default) takes the best node. Rolling goes round the nodes in the order of their names.
+                type: string
+              members:
+                default: 1
+                description: The number of members in each shard.
+                format: int64
+                type: integer
+              nodeSets:
+                description: Divides the members of each shard. List the narrowest first.
+                items:
+                  properties:
+                    count:
+                      description: A number, "25%" (rounded down), "25%+" (rounded up) or "2/3". One node set may leave it out and take the rest.
+                      nullable: true
+                      x-kubernetes-int-or-string: true
+                    name:
+                      default: ''
+                      description: Becomes the label keelstone.io/node-set.
+                      type: string
+                    nodes:
+                      description: Selects nodes. All parts that are given must hold, so {} selects every node.
+                      nullable: true
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that the node must have.
+                          type: object
+                        nodeSelectorTerms:
+                          description: The node must meet one of these, as in a pod's node affinity.
+                          items:
+                            description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                            properties:
+                              matchExpressions:
+                                description: A list of node selector requirements by node's labels.
+                                items:
+                                  description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: The label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                      type: string
+                                    values:
+                                      description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                              matchFields:
+                                description: A list of node selector requirements by node's fields.
+                                items:
+                                  description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: The label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                      type: string
+                                    values:
+                                      description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                            type: object
+                          nullable: true
+                          type: array
+                        ref:
+                          description: The name of one of the StorageConfig's selectors.
+                          nullable: true
+                          type: string
+                      type: object
+                    role:
+                      description: Candidate, Voter or Learner. Becomes the label keelstone.io/role.
+                      type: string
+                  type: object
+                type: array
+              overrides:
+                description: Settings for some members, applied in order.
+                items:
+                  properties:
+                    match:
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                      description: Labels that a member must have, such as shard, member, role or node-set.
+                      type: object
+                    sizes:
+                      additionalProperties:
+                        x-kubernetes-int-or-string: true
+                      description: Other sizes, by the claim's name.
+                      type: object
+                    template:
+                      default: {}
+                      description: One layer of a claim's settings. Its values replace earlier ones; its nodes, tolerations and rules add to them.
+                      properties:
+                        convertible:
+                          description: Whether copies can be added later. This release makes no such volume.
+                          nullable: true
+                          type: boolean
+                        copies:
+                          description: 1 to 4. This release plans any of these, and makes volumes with 1.
+                          format: int64
+                          nullable: true
+                          type: integer
+                        iops:
+                          description: The most operations a second; 0 is no limit.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        nodes:
+                          description: Selects nodes. All parts that are given must hold, so {} selects every node.
+                          nullable: true
+                          properties:
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that the node must have.
+                              type: object
+                            nodeSelectorTerms:
+                              description: The node must meet one of these, as in a pod's node affinity.
+                              items:
+                                description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                                properties:
+                                  matchExpressions:
+                                    description: A list of node selector requirements by node's labels.
+                                    items:
+                                      description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                      properties:
+                                        key:
+                                          description: The label key that the selector applies to.
+                                          type: string
+                                        operator:
+                                          description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                          type: string
+                                        values:
+                                          description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                  matchFields:
+                                    description: A list of node selector requirements by node's fields.
+                                    items:
+                                      description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                      properties:
+                                        key:
+                                          description: The label key that the selector applies to.
+                                          type: string
+                                        operator:
+                                          description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                          type: string
+                                        values:
+                                          description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                          items:
+                                            type: string
+                                          type: array
+                                      required:
+                                      - key
+                                      - operator
+                                      type: object
+                                    type: array
+                                type: object
+                              nullable: true
+                              type: array
+                            ref:
+                              description: The name of one of the StorageConfig's selectors.
+                              nullable: true
+                              type: string
+                          type: object
+                        pool:
+                          description: NVMe, SSD, HDD or File.
+                          nullable: true
+                          type: string
+                        rules:
+                          description: Where the data may go, given where other data is.
+                          items:
+                            properties:
+                              max:
+                                description: 'For a required Apart: the most units that a domain may hold. The default is 1.'
+                                format: int64
+                                nullable: true
+                                type: integer
+                              name:
+                                description: Appears in explanations. The default is the type.
+                                type: string
+                              over:
+                                description: 'What makes a domain: host (the default), rack, zone, failureDomain, or a node label''s key.'
+                                type: string
+                              required:
+                                description: False makes it a preference. The default is true.
+                                nullable: true
+                                type: boolean
+                              same:
+                                description: The labels in which a peer equals this unit. The rest are rivals.
+                                items:
+                                  type: string
+                                type: array
+                              scope:
+                                description: 'The units that the rule sees: Set (the default for members), Namespace (for other claims) or Global.'
+                                type: string
+                              type:
+                                default: ''
+                                description: Apart keeps peers out of one domain, Together keeps them in one, and Exclusive keeps rivals out of it.
+                                type: string
+                            type: object
+                          type: array
+                        throughput:
+                          description: The most bytes a second, such as 100Mi; 0 is no limit.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                        tolerations:
+                          description: Taints that do not keep the data off a node.
+                          items:
+                            description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                            properties:
+                              effect:
+                                description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                                type: string
+                              key:
+                                description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                                type: string
+                              operator:
+                                description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                                type: string
+                              tolerationSeconds:
+                                description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                                format: int64
+                                type: integer
+                              value:
+                                description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                  type: object
+                type: array
+              policies:
+                description: The names of VolumePolicies to apply, in order.
+                items:
+                  type: string
+                type: array
+              quota:
+                description: The most that one member's claims may add up to.
+                nullable: true
+                x-kubernetes-int-or-string: true
+              rollout:
+                default: {}
+                description: How new limits and sizes reach members that are placed.
+                properties:
+                  timeout:
+                    description: How long a confirmation may take before the set says RolloutTimeout. The default is 60s.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  wait:
+                    description: Each member waits until the agents of the one before have confirmed. The default is true.
+                    nullable: true
+                    type: boolean
+                type: object
+              shards:
+                default: 1
+                description: The number of shards.
+                format: int64
+                type: integer
+              stop:
+                description: Refuses new mounts, and halts planning and rollouts. Data and existing mounts stay.
+                type: boolean
+              taskID:
+                description: A new value sends every member's settings again, changed or not.
+                nullable: true
+                x-kubernetes-int-or-string: true
+              template:
+                default: {}
+                description: One layer of a claim's settings. Its values replace earlier ones; its nodes, tolerations and rules add to them.
+                properties:
+                  convertible:
+                    description: Whether copies can be added later. This release makes no such volume.
+                    nullable: true
+                    type: boolean
+                  copies:
+                    description: 1 to 4. This release plans any of these, and makes volumes with 1.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  iops:
+                    description: The most operations a second; 0 is no limit.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  nodes:
+                    description: Selects nodes. All parts that are given must hold, so {} selects every node.
+                    nullable: true
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that the node must have.
+                        type: object
+                      nodeSelectorTerms:
+                        description: The node must meet one of these, as in a pod's node affinity.
+                        items:
+                          description: A null or empty node selector term matches no objects. The requirements of them are ANDed. The TopologySelectorTerm type implements a subset of the NodeSelectorTerm.
+                          properties:
+                            matchExpressions:
+                              description: A list of node selector requirements by node's labels.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchFields:
+                              description: A list of node selector requirements by node's fields.
+                              items:
+                                description: A node selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: The label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: Represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                    type: string
+                                  values:
+                                    description: An array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. If the operator is Gt or Lt, the values array must have a single element, which will be interpreted as an integer. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                          type: object
+                        nullable: true
+                        type: array
+                      ref:
+                        description: The name of one of the StorageConfig's selectors.
+                        nullable: true
+                        type: string
+                    type: object
+                  pool:
+                    description: NVMe, SSD, HDD or File.
+                    nullable: true
+                    type: string
+                  rules:
+                    description: Where the data may go, given where other data is.
+                    items:
+                      properties:
+                        max:
+                          description: 'For a required Apart: the most units that a domain may hold. The default is 1.'
+                          format: int64
+                          nullable: true
+                          type: integer
+                        name:
+                          description: Appears in explanations. The default is the type.
+                          type: string
+                        over:
+                          description: 'What makes a domain: host (the default), rack, zone, failureDomain, or a node label''s key.'
+                          type: string
+                        required:
+                          description: False makes it a preference. The default is true.
+                          nullable: true
+                          type: boolean
+                        same:
+                          description: The labels in which a peer equals this unit. The rest are rivals.
+                          items:
+                            type: string
+                          type: array
+                        scope:
+                          description: 'The units that the rule sees: Set (the default for members), Namespace (for other claims) or Global.'
+                          type: string
+                        type:
+                          default: ''
+                          description: Apart keeps peers out of one domain, Together keeps them in one, and Exclusive keeps rivals out of it.
+                          type: string
+                      type: object
+                    type: array
+                  throughput:
+                    description: The most bytes a second, such as 100Mi; 0 is no limit.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  tolerations:
+                    description: Taints that do not keep the data off a node.
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              troubleshoot:
+                description: Halts planning, rollouts and cleanup. Mounts and status carry on.
+                type: boolean
+            type: object
+          status:
+            nullable: true
+            properties:
+              awaited:
+                description: The first member whose confirmation a rollout waits for.
+                nullable: true
+                properties:
+                  member:
+                    description: Its number.
+                    format: int64
+                    type: integer
+                  shard:
+                    description: Its shard.
+                    format: int64
+                    type: integer
+                  since:
+                    description: When the wait began.
+                    format: date-time
+                    type: string
+                required:
+                - member
+                - shard
+                - since
+                type: object
+              completedTaskID:
+                description: The last taskID that every member has confirmed.
+                type: string
+              conditions:
+                description: Ready, Accepted and Misplaced.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              current:
+                description: How many members have their volumes with the current settings, of how many.
+                type: string
+              members:
+                description: The members that are planned, by shard and then member.
+                items:
+                  properties:
+                    claims:
+                      description: The names of its claims.
+                      items:
+                        type: string
+                      type: array
+                    failed:
+                      description: It cannot be provisioned, and its claims are being removed so that it can be planned again.
+                      type: boolean
+                    fingerprint:
+                      description: A SHA-256 of the limits and sizes that its agents last confirmed.
+                      type: string
+                    member:
+                      description: From 0, within the shard.
+                      format: int64
+                      type: integer
+                    nodeSet:
+                      description: Empty if it is in none.
+                      type: string
+                    nodes:
+                      description: The nodes of its copies.
+                      items:
+                        type: string
+                      type: array
+                    role:
+                      description: That of its node set.
+                      type: string
+                    shard:
+                      description: From 0.
+                      format: int64
+                      type: integer
+                    taskID:
+                      description: The taskID that they last confirmed.
+                      type: string
+                  required:
+                  - claims
+                  - member
+                  - nodes
+                  - shard
+                  type: object
+                type: array
+              rolledOutGeneration:
+                description: The last generation that every member has confirmed. Until the next, edits of policies reach only new members.
+                format: int64
+                nullable: true
+                type: integer
+              stop:
+                description: spec.stop, as last accepted.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: VolumeSet
         type: object
     served: true
     storage: true

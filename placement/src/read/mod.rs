@@ -60,6 +60,5 @@ pub(crate) fn unit_key(text: &str) -> Result<String, Invalid> {
 }
 
 pub(crate) fn is_object_name(text: &str) -> bool {
-    // Nodes are named by the same rules.
-    text.parse::<keelstone_model::NodeName>().is_ok_and(|name| name.as_str() == text)
+    keelstone_model::object_name(text).is_ok_and(|name| name == text)
 }

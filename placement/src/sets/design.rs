@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelstone_api::{MemberStatus, VolumeSet, label};
-use keelstone_model::{Bytes, DRIVER};
+use keelstone_model::{Bytes, DRIVER, NodeName};
 use kube::ResourceExt;
 
 use super::spec::{Claim, NodeSet, Spec};
@@ -100,6 +100,10 @@ impl<'a> Designer<'a> {
             let mut own = claims.iter().filter(|(_, name, _)| entry.claims.contains(name)).peekable();
             own.peek().is_some() && ((entry.fingerprint.is_empty() && !entry.failed) || own.any(|it| it.2.is_some()))
         });
+        // A claim can be bound to a volume that is elsewhere, as when one is restored. The plan follows the data.
+        let places = claims.iter().filter_map(|it| it.2.as_ref().filter(|it| self.is_ours(it))?.volume.as_ref());
+        let places: BTreeSet<Vec<&str>> = places.map(|it| it.nodes.iter().map(NodeName::as_str).collect()).collect();
+        let planned = planned.filter(|entry| places.len() != 1 || places.iter().any(|nodes| *nodes == entry.nodes));
         // A claim that was added to the spec goes only to new members, unless somebody has made it for this one.
         claims.retain(|(_, name, found)| {
             planned.is_none_or(|entry| entry.claims.contains(name)) || found.as_ref().is_some_and(|it| self.is_ours(it))
@@ -118,7 +122,8 @@ impl<'a> Designer<'a> {
         let mut kept = vec![None; slots.len()];
         for entry in stored() {
             if let Some(slot) = usize::try_from(entry.member).ok().and_then(|member| kept.get_mut(member)) {
-                *slot = find(&entry.node_set);
+                // One whose node set has left the spec joins another.
+                *slot = if entry.node_set.is_empty() { Some(None) } else { find(&entry.node_set).map(Some) };
             }
         }
         let remembered =
@@ -153,6 +158,11 @@ impl<'a> Designer<'a> {
             let claim = self.claim(&mut member.profile, node_set, template, name, found.filter(|_| conflict.is_none()));
             member.claims.extend(claim);
             member.conflict = member.conflict.take().or(conflict);
+        }
+        let places: BTreeSet<_> = member.claims.iter().map(|it| &it.nodes).filter(|it| !it.is_empty()).collect();
+        if places.len() > 1 {
+            let why = "its claims are bound to volumes on different nodes, so no pod can use them all";
+            member.conflict.get_or_insert(Refusal::new(Reason::ClaimConflict, why));
         }
         if self.set.spec.default_rules != Some(false) {
             member.profile.add(&[], &[], default_rules());
@@ -227,6 +237,10 @@ impl<'a> Designer<'a> {
         let asked = claim.and_then(|claim| requested_size(claim).ok()).unwrap_or_default();
         let requested = (*size).max(volume.map_or(asked, |volume| asked.min(volume.size)));
         let settings = self.findings.take(self.planner.merge(Some(&labels), class, steps.collect(), profile))?;
+        // A rollout grows the volume and not the claim's request.
+        let explained = requested.max(settings.class.least_size).whole_extents();
+        let grown = volume.map(|it| it.size).filter(|&size| size > explained && !settings.class.is_whole_disk);
+        let requested = grown.unwrap_or(requested);
         let wish = Wish::new(class.clone(), settings, requested, claim.map_or(template.is_block, is_block));
         let wish = self.findings.at(&format!("{}.size", template.field), wish)?;
         Some(MemberClaim {

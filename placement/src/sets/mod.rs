@@ -1,5 +1,6 @@
 //! VolumeSets: from a spec to its members, and from those to their nodes.
 
+mod claims;
 mod design;
 mod plan;
 mod roles;
@@ -8,6 +9,7 @@ mod spec;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use claims::was_member_of;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use keelstone_api::{AnyVolume, MemberStatus};
 use keelstone_model::{Bytes, NodeName};

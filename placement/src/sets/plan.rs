@@ -14,6 +14,17 @@ pub struct Failure {
     pub refusal: Refusal,
 }
 
+impl Refusal {
+    /// The one that speaks for a set.
+    pub fn of_shards(failures: &[Failure]) -> Option<Self> {
+        let mut first = failures.iter().min_by_key(|failure| failure.refusal.reason)?.refusal.clone();
+        if failures.len() > 1 {
+            first.message += &format!(" ({} shards are not planned)", failures.len());
+        }
+        Some(first)
+    }
+}
+
 impl Planner {
     /// Counts the planned members for rules, by the spec as it is now. Each one's source is its unit's name.
     pub fn record_planned(&mut self, design: &Design) {

@@ -35,18 +35,15 @@ pub(super) fn count(given: &Scalar, total: u64) -> Result<u64, Invalid> {
 
 /// The node set of each member, by its position in `counts`.
 ///
-/// `kept` has those of the members that exist, and `liked` those that retained claims remember.
-pub(super) fn divide(counts: &[u64], kept: &[Option<usize>], liked: &[Option<usize>]) -> Vec<Option<usize>> {
-    let mut sets = kept.to_vec();
-    let has_room =
-        |sets: &[Option<usize>], set: usize| (sets.iter().filter(|it| **it == Some(set)).count() as u64) < counts[set];
-    for member in 0..sets.len() {
-        sets[member] = sets[member].or(liked[member].filter(|&set| has_room(&sets, set)));
+/// `kept` has the choice of each member that exists, which may be none. `liked` has what retained claims remember.
+pub(super) fn divide(counts: &[u64], kept: &[Option<Option<usize>>], liked: &[Option<usize>]) -> Vec<Option<usize>> {
+    let (mut sets, mut room) = (kept.to_vec(), counts.to_vec());
+    kept.iter().flatten().flatten().for_each(|&set| room[set] = room[set].saturating_sub(1));
+    let mut join = |set: usize| room[set].checked_sub(1).map(|left| room[set] = left).map(|()| set);
+    for (set, liked) in sets.iter_mut().zip(liked) {
+        *set = set.or_else(|| liked.and_then(&mut join).map(Some));
     }
-    for member in 0..sets.len() {
-        sets[member] = sets[member].or_else(|| (0..counts.len()).find(|&set| has_room(&sets, set)));
-    }
-    sets
+    sets.into_iter().map(|set| set.unwrap_or_else(|| (0..counts.len()).find_map(&mut join))).collect()
 }
 
 pub(super) fn check(shard: i64, roles: &[Option<Role>]) -> Result<(), Refusal> {

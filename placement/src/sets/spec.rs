@@ -60,7 +60,7 @@ impl Planner {
         let mut shards = within("spec.shards", given.shards, limits::SHARDS);
         let members = within("spec.members", given.members, limits::MEMBERS_PER_SHARD);
         let claims = self.read_claims(&given.claims, findings);
-        if shards * members * claims.len() as i64 > limits::CLAIMS_PER_SET {
+        if shards * members * claims.len().max(1) as i64 > limits::CLAIMS_PER_SET {
             let limit = limits::CLAIMS_PER_SET;
             findings
                 .note(Refusal::invalid(format!("spec.shards: a set has at most {limit} claims; make several sets")));

@@ -8,7 +8,10 @@ use keelstone_api::ClassParameters;
 use serde_json::{Value, json};
 
 /// Kubernetes's own types, whose fields it documents itself.
-const STANDARD: [(&str, &str); 4] = [
+const STANDARD: [(&str, &str); 7] = [
+    ("autoApply", "LabelSelector"),
+    ("nodeSelectorTerms", "NodeSelectorTerm"),
+    ("tolerations", "Toleration"),
     ("conditions", "Condition"),
     ("claimRef", "ObjectReference"),
     ("diskRefs", "ObjectReference"),
@@ -75,8 +78,8 @@ fn type_of(schema: &Value) -> String {
 
 fn resources() -> Result<String> {
     let mut page = String::from(
-        "# Resources\n\nAll are `keelstone.io/v1alpha1` and cluster-scoped, and `kubectl get keelstone` lists them. \
-         The controller writes every `status`.\n",
+        "# Resources\n\nAll are `keelstone.io/v1alpha1` and, but for VolumeSet, cluster-scoped. \
+         `kubectl get keelstone` lists them. The controller writes every `status`.\n",
     );
     for crd in keelstone_api::crds() {
         let (names, version) = (&crd.spec.names, json!(crd.spec.versions.first()));

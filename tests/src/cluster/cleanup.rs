@@ -2,8 +2,9 @@
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim, Pod};
-use keelstone_api::{LocalDisk, LocalDiskVolume, LocalVolume};
+use keelstone_api::{LocalDisk, LocalDiskVolume, LocalVolume, VolumeSet};
 use kube::{
     Api, Resource, ResourceExt,
     api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams},
@@ -69,6 +70,11 @@ impl Cluster {
         let now = DeleteParams::default();
         let pods = Api::<Pod>::namespaced(self.client.clone(), namespace);
         let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), namespace);
+        // These would make their pods and claims again.
+        let sets = Api::<VolumeSet>::namespaced(self.client.clone(), namespace);
+        let workloads = Api::<StatefulSet>::namespaced(self.client.clone(), namespace);
+        delete_all(&workloads).await?;
+        drained(&format!("the sets of {namespace} to go"), async || delete_all(&sets).await).await?;
         drained(&format!("the pods and claims of {namespace} to go"), async || {
             Ok([delete_all(&pods).await?, delete_all(&claims).await?].concat())
         })

@@ -63,7 +63,10 @@ impl Api {
 
     fn store(&mut self, key: &Key, mut object: Value) {
         self.version += 1;
+        let old = self.objects.get(key).unwrap_or(&Value::Null);
+        let generation = old["metadata"]["generation"].as_i64().unwrap_or(0) + i64::from(old["spec"] != object["spec"]);
         let metadata = &mut object["metadata"];
+        metadata["generation"] = json!(generation);
         metadata["resourceVersion"] = json!(self.version.to_string());
         if metadata["deletionTimestamp"].is_string() && metadata["finalizers"].as_array().is_none_or(Vec::is_empty) {
             self.objects.remove(key);

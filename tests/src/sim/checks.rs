@@ -43,6 +43,7 @@ impl World {
         if std::mem::replace(&mut self.checked, self.api.version) == self.api.version {
             return Ok(());
         }
+        self.check_sets_keep_their_claims()?;
         // After that only the agent's own check stands, whose failure would be among the violations.
         for node in (0..self.nodes.len()).filter(|_| !self.has_stale_volume) {
             let ((bytes, disks), name) = (self.promised(node), &self.nodes[node].name);
@@ -58,6 +59,7 @@ impl World {
     /// Every pod runs, unless its volume went with a rebuilt node or no node that it fits has room.
     pub(super) fn check_converged(&mut self) -> Result<()> {
         self.forget_missing_disks();
+        self.check_sets_converged()?;
         for app in &self.apps {
             let volumes =
                 || self.api.volumes().filter(|(key, _)| app.claims.iter().any(|claim| claim.volume == key.name));
@@ -114,6 +116,7 @@ impl World {
 
     pub(super) fn check_empty(&mut self) -> Result<()> {
         self.forget_missing_disks();
+        self.remove_sets()?;
         // Retained volumes go only when their owner says so.
         for app in self.apps.iter_mut().filter(|app| app.stage == Stage::Deleted) {
             for claim in app.claims.iter().filter(|_| app.class == "retain") {

@@ -67,7 +67,7 @@ impl World {
             self.start_controller()?;
         }
         for node in 0..self.nodes.len() {
-            if self.nodes[node].agent.is_none() && !self.unlucky(0.9) {
+            if self.nodes[node].agent.is_none() && !self.nodes[node].is_off && !self.unlucky(0.9) {
                 self.count("agent start");
                 self.nodes[node].start(self.now)?;
             }
@@ -78,6 +78,7 @@ impl World {
     pub(super) fn calm_down(&mut self) {
         self.is_chaotic = false;
         self.set_bus(true);
+        self.resume_sets();
         for node in &self.nodes {
             node.host.with(|machine| (machine.writes_until_crash, machine.operations_until_shift) = (None, None));
         }

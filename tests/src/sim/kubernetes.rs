@@ -12,12 +12,15 @@ impl World {
     pub(super) fn play_kubernetes(&mut self) {
         let outdated = |(key, volume): (&Key, &Value)| {
             let claim = Key::new(Kind::Claim, "sim", volume["spec"]["claimRef"]["name"].as_str()?);
-            let phase = if self.api.get(&claim).is_some() { "Bound" } else { "Released" };
+            let is_its = |claim: &Value| claim["metadata"]["uid"] == volume["spec"]["claimRef"]["uid"];
+            let phase = if self.api.get(&claim).is_some_and(is_its) { "Bound" } else { "Released" };
             (volume["status"]["phase"] != phase).then(|| (key.clone(), claim, phase))
         };
         for (key, claim, phase) in self.api.all(Kind::PersistentVolume).filter_map(outdated).collect::<Vec<_>>() {
             if !self.unlucky(0.5) {
-                self.api.patch(&claim, &json!({"spec": {"volumeName": key.name}}));
+                if phase == "Bound" {
+                    self.api.patch(&claim, &json!({"spec": {"volumeName": key.name}}));
+                }
                 self.api.patch(&key, &json!({"status": {"phase": phase}}));
             }
         }

@@ -10,6 +10,8 @@ mod faults;
 pub mod host;
 mod kubernetes;
 pub mod node;
+mod script;
+mod sets;
 mod workload;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -20,12 +22,13 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_controller::cluster::{Change, Kind, Outcome, Write};
-use keelstone_controller::{Controller, Settings};
+use keelstone_controller::{Controller, CrdLook, Settings};
 use keelstone_model::{Down, Envelope, NodeName, Up, Uuid};
 use keelstone_proto::bus::Message;
 
 use self::api::Api;
 use self::node::Node;
+use self::sets::Set;
 use self::workload::App;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -60,8 +63,11 @@ pub struct World {
     has_stale_volume: bool,
     is_bus_up: bool,
     packets: Vec<Packet>,
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
     apps: Vec<App>,
+    sets: Vec<Set>,
+    /// What the controller sees when it looks at the CRDs.
+    pub are_crds_leaving: bool,
     tally: Tally,
     /// The API version that was last checked.
     checked: u64,
@@ -112,6 +118,8 @@ impl World {
             packets,
             nodes,
             apps,
+            sets: Vec::new(),
+            are_crds_leaving: false,
             tally,
             checked: 0,
         };
@@ -119,7 +127,7 @@ impl World {
         Ok(world)
     }
 
-    fn run_for(&mut self, period: Duration) -> Result<()> {
+    pub fn run_for(&mut self, period: Duration) -> Result<()> {
         let end = self.now + period;
         while self.now < end {
             self.tick()?;
@@ -144,6 +152,7 @@ impl World {
             self.inject_faults();
             self.wake_sleeper()?;
             self.change_workload();
+            self.change_sets();
         }
         self.restart_what_is_down()?;
         self.play_kubernetes();
@@ -242,6 +251,7 @@ impl World {
             let outcome = if self.unlucky(0.03) { timeout() } else { outcome };
             running.controller.written(write.id, &write.key, outcome, self.now);
         }
+        running.controller.crds = Some(CrdLook { at: self.now, are_leaving: self.are_crds_leaving });
         let output = running.controller.step(self.now);
         running.writes.extend(output.writes);
         self.controller = Some(running);

@@ -16,6 +16,8 @@ pub struct Node {
     pub agent: Option<Agent>,
     pub boots: u32,
     pub was_rebuilt: bool,
+    /// Its agent is not started again.
+    pub is_off: bool,
     jobs: Vec<Job>,
     /// Calls under way, with their answers once they have them. A crash ends them all.
     calls: BTreeMap<CallId, Option<Answer>>,
@@ -31,6 +33,7 @@ impl Node {
             agent: None,
             boots: 0,
             was_rebuilt: false,
+            is_off: false,
             jobs,
             calls,
             calls_made: 0,

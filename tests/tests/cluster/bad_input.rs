@@ -62,8 +62,7 @@ async fn fields_of_features_that_this_release_lacks_are_refused() -> Result<()> 
     let fields = [
         ("replicaNumber", json!(2)),
         ("convertible", json!(true)),
-        ("volumegroup", json!("g")),
-        ("volumeQoS", json!({"iops": "100"})),
+        ("volumeQoS", json!({"iops": "many"})),
         ("volumeEncrypt", json!({"enable": true})),
         ("thinOrigin", json!({"originType": "volume", "originId": "x"})),
         ("poolName", json!("LocalStorage_PoolTape")),

@@ -24,6 +24,8 @@ fn it_converges_never_overcommits_and_never_destroys_or_recreates_data_without_a
         "reboot",
         "rebuilt node",
         "relocation",
+        "set deleted",
+        "set is ready",
         "stale message",
     ];
     assert_eq!(total.into_keys().collect::<Vec<_>>(), reached, "the seeds do not reach everything");

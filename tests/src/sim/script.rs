@@ -1,0 +1,103 @@
+//! A world without chaos, for tests that tell a story in which minutes pass.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use keelstone::Snapshot;
+use keelstone_controller::cluster::{Key, Kind};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{TICK, World};
+
+/// Longer than the controller gathers changes.
+const QUIET: Duration = Duration::from_secs(3);
+
+fn key(kind: Kind, name: &str) -> Key {
+    Key::new(kind, if matches!(kind, Kind::Claim | Kind::Set | Kind::Pod) { "sim" } else { "" }, name)
+}
+
+impl World {
+    /// Nodes n1 to n3, and the classes `waiting`, `immediate`, `retain` and `disk`.
+    pub fn calm() -> Result<Self> {
+        let mut world = Self::new(0)?;
+        world.calm_down();
+        world.settle()?;
+        Ok(world)
+    }
+
+    /// Creates the object, or merges this into it, and settles.
+    pub fn apply(&mut self, kind: Kind, name: &str, object: Value) -> Result<()> {
+        if self.get(kind, name).is_null() {
+            self.api.create(&key(kind, name), object);
+        } else {
+            self.api.patch(&key(kind, name), &object);
+        }
+        self.settle()
+    }
+
+    pub fn delete(&mut self, kind: Kind, name: &str) -> Result<()> {
+        self.api.delete(&key(kind, name));
+        self.settle()
+    }
+
+    /// Null if there is none.
+    pub fn get(&self, kind: Kind, name: &str) -> &Value {
+        self.api.get(&key(kind, name)).unwrap_or(&Value::Null)
+    }
+
+    pub fn names(&self, kind: Kind) -> Vec<&str> {
+        self.api.all(kind).map(|(key, _)| key.name.as_str()).collect()
+    }
+
+    /// The object of a claim's volume, or null.
+    pub fn volume_of(&self, claim: &str) -> &Value {
+        let claim = self.get(Kind::Claim, claim);
+        let made = format!("pvc-{}", claim["metadata"]["uid"].as_str().unwrap_or_default());
+        let name = claim["spec"]["volumeName"].as_str().unwrap_or(&made);
+        Some(self.get(Kind::Volume, name)).filter(|it| !it.is_null()).unwrap_or(self.get(Kind::DiskVolume, name))
+    }
+
+    /// Removes an object behind everybody's back, as a restore of etcd does.
+    pub fn lose(&mut self, kind: Kind, name: &str) {
+        self.api.patch(&key(kind, name), &json!({"metadata": {"finalizers": null}}));
+        self.api.delete(&key(kind, name));
+    }
+
+    pub fn crash_controller(&mut self) {
+        self.controller = None;
+    }
+
+    /// Runs until no object has changed for a while.
+    pub fn settle(&mut self) -> Result<()> {
+        let (start, mut last) = (self.now, (self.api.version, self.now));
+        while self.now < last.1 + QUIET {
+            ensure!(self.now < start + 40 * QUIET, "it does not settle");
+            self.run_for(TICK)?;
+            if self.api.version != last.0 {
+                last = (self.api.version, self.now);
+            }
+        }
+        Ok(())
+    }
+
+    /// What `keelstone plan` would read.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot {
+            nodes: self.typed(Kind::Node)?,
+            storage_nodes: self.typed(Kind::StorageNode)?,
+            classes: self.typed(Kind::Class)?,
+            configs: self.typed(Kind::Config)?,
+            policies: self.typed(Kind::Policy)?,
+            sets: self.typed(Kind::Set)?,
+            claims: self.typed(Kind::Claim)?,
+            persistent_volumes: self.typed(Kind::PersistentVolume)?,
+            pool_volumes: self.typed(Kind::Volume)?,
+            disk_volumes: self.typed(Kind::DiskVolume)?,
+        })
+    }
+
+    fn typed<K: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<K>> {
+        self.api.all(kind).map(|(_, object)| Ok(K::deserialize(object)?)).collect()
+    }
+}

@@ -1,0 +1,7 @@
+//! The real controller and agents in a simulated world.
+
+mod chaos;
+mod prediction;
+mod sets;
+mod settings;
+mod support;
