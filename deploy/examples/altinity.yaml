@@ -1,7 +1,5 @@
 # For the Altinity ClickHouse operator: the replicas of one shard get a node each and prefer different failure domains,
 # and an installation spreads over the nodes. Apply it first, and give the volumeClaimTemplates the class keelstone.
-# A claim added to a running replica would be refused as a second replica on its node. If you expect to add one, set
-# required: false on shard-host from the start.
 apiVersion: keelstone.io/v1alpha1
 kind: VolumePolicy
 metadata: {name: altinity}

@@ -1,7 +1,5 @@
 # For Strimzi: the brokers or controllers of one node pool get a node each, and prefer different failure domains.
 # Apply it before the Kafka, and set the class of the pool's storage to keelstone.
-# A JBOD volume added to a running broker would be refused as a second broker on its node. If you expect to add one,
-# set required: false on pool-host from the start.
 apiVersion: keelstone.io/v1alpha1
 kind: VolumePolicy
 metadata: {name: strimzi}

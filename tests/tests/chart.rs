@@ -183,6 +183,64 @@ fn a_users_own_nats_replaces_the_charts() {
     assert!(items(&chart.container("Deployment")["args"]).any(|it| it == "--nats-ca=/var/run/keelstone/ca/ca.crt"));
 }
 
+/// A selector with one term for each letter, which asks for a label of that name.
+fn any_of(letters: &str) -> Value {
+    let term = |key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]});
+    json!({"nodeSelectorTerms": letters.chars().map(term).collect::<Value>()})
+}
+
+/// The keys of each term of a pod's node affinity, with `!` for a label that must not be there.
+fn terms(pod: &Value) -> Vec<String> {
+    let key = |it: &Value| {
+        format!("{}{}", if it["operator"] == "DoesNotExist" { "!" } else { "" }, it["key"].as_str().unwrap_or_default())
+    };
+    let terms = &pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+    items(terms).map(|term| items(&term["matchExpressions"]).map(key).collect()).collect()
+}
+
+#[test]
+fn case_09_components_narrow_the_storage_nodes_and_spread_over_the_failure_domain() {
+    let config = json!({"storageNodes": any_of("AB"), "failureDomain": "zone"});
+    let options = [
+        format!("--set-json=storageConfig={config}"),
+        format!("--set-json=components.controller.nodes={}", any_of("CD")),
+    ];
+    let with = |more| Rendered::with(&[&options[0], &options[1], more]);
+    let spread = |chart: &Rendered| chart.pod("Deployment")["affinity"]["podAntiAffinity"].clone();
+
+    let chart = with("--set=controller.replicas=2");
+    assert_eq!(terms(chart.pod("Deployment")), ["AC", "AD", "BC", "BD"]);
+    assert_eq!([terms(chart.pod("DaemonSet")), terms(chart.pod("StatefulSet"))], [["A", "B"], ["A", "B"]]);
+    assert_eq!(*chart.spec("StorageConfig"), config);
+    let preferred = spread(&chart)["preferredDuringSchedulingIgnoredDuringExecution"].take();
+    let keys: Vec<_> = items(&preferred).map(|it| &it["podAffinityTerm"]["topologyKey"]).collect();
+    assert_eq!(keys, ["topology.kubernetes.io/zone"]);
+    assert_eq!(spread(&with("--set=controller.replicas=1")), Value::Null);
+    assert_eq!(spread(&with("--set=components.controller.spread=None")), Value::Null);
+    let required = spread(&with("--set=components.controller.spread=Required"));
+    assert_eq!(required["requiredDuringSchedulingIgnoredDuringExecution"][0]["topologyKey"], *keys[0]);
+}
+
+#[test]
+fn an_arbiter_hosts_the_controller_and_nats_but_no_agent() {
+    let tolerates = |pod: &Value| pod["tolerations"].to_string().contains("node-role.kubernetes.io/control-plane");
+    for is_tolerated in [true, false] {
+        let arbiter = json!({"nodes": any_of("X"), "tolerateControlPlane": is_tolerated});
+        let config = json!({"storageNodes": any_of("A"), "arbiter": arbiter});
+        let chart = Rendered::with(&[&format!("--set-json=storageConfig={config}")]);
+        assert_eq!(terms(chart.pod("DaemonSet")), ["A!X"]);
+        for kind in ["Deployment", "StatefulSet"] {
+            assert_eq!(
+                (terms(chart.pod(kind)), tolerates(chart.pod(kind))),
+                (vec!["A".into(), "X".into()], is_tolerated)
+            );
+        }
+    }
+    assert!(!tolerates(Rendered::with(&[]).pod("Deployment")));
+    let example = Rendered::with(&["--values=../examples/arbiter-values.yaml"]);
+    assert_eq!(example.spec("StorageConfig")["arbiter"]["nodes"]["matchLabels"]["site"], "witness");
+}
+
 #[test]
 fn a_bad_value_is_refused_by_name() {
     for (setting, named) in [
@@ -194,7 +252,10 @@ fn a_bad_value_is_refused_by_name() {
         ("agent.devices=/dev/sdb", "/agent/devices"),
         ("agent.resources.limit.cpu=1", "'limit'"),
         ("controller.replicas=two", "/controller/replicas"),
-        ("controller.tolerations[0].efect=NoSchedule", "'efect'"),
+        ("components.controller.tolerations[0].efect=NoSchedule", "'efect'"),
+        ("components.nats.spread=Always", "/components/nats/spread"),
+        ("components.agent.nodes.ref=fast", "components.agent.nodes.ref"),
+        ("storageConfig.storageNode.matchLabels.a=b", "'storageNode'"),
         ("log.level=verbose", "/log/level"),
         ("monitoring.rules.enable=true", "'enable'"),
         ("storageClasses.fast.parameters.disktyp=SSD", "'disktyp'"),

@@ -9,6 +9,13 @@ use crate::Controller;
 use crate::cluster::{Key, Kind, Object, Watched};
 use crate::fleet::Presence;
 
+impl Placed {
+    /// The agent has destroyed it on a later order: the object is from a restore of etcd, or a deposed leader's write.
+    fn is_revenant(&self) -> bool {
+        self.is_diverged() && self.report.as_ref().is_some_and(|report| report.state == CopyState::Deleted)
+    }
+}
+
 impl Controller {
     /// Its node has left the cluster, or its disk is missing and has had its LocalDisk deleted.
     pub(crate) fn is_beyond_reach(&self, placed: &Placed) -> bool {
@@ -23,16 +30,17 @@ impl Controller {
     pub(crate) fn is_destroyed(&self, placed: &Placed) -> bool {
         let is_confirmed = placed.answer().is_some_and(|report| report.state == CopyState::Deleted);
         placed.object.volume().is_some_and(AnyVolume::delete)
-            && (is_confirmed || self.is_beyond_reach(placed))
+            && (is_confirmed || placed.is_revenant() || self.is_beyond_reach(placed))
             // An agent that is there must have the order, or it would go on waiting for the disk.
-            && (placed.order.delete || placed.presence != Presence::Live)
+            && (placed.order.delete || placed.is_revenant() || placed.presence != Presence::Live)
             && self.has_vacated(&placed.config)
     }
 
     /// It was never initialized, and its agent agrees that it was never used: after a restore of etcd it may have been.
     pub(super) fn is_empty(&self, placed: &Placed) -> bool {
         let is_unused = |report: &VolumeReport| report.content == Content::Unused && report.state != CopyState::Missing;
-        !placed.config.initialized && (placed.answer().is_some_and(is_unused) || self.is_beyond_reach(placed))
+        !placed.config.initialized
+            && (placed.answer().is_some_and(is_unused) || placed.is_revenant() || self.is_beyond_reach(placed))
     }
 
     pub(super) fn is_ready_to_go(&self, volume: AnyVolume, placed: &Placed) -> bool {

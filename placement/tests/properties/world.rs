@@ -86,8 +86,9 @@ impl World {
     /// A lone claim, or the claims of a pod.
     pub fn new_unit(&mut self) -> Unit {
         let (name, count) = (self.new_name(), self.dice.pick(&[1, 1, 2, 3]));
-        let resolve = |_| self.planner.resolve_claim(&self.dice.claim(&name)).expect("ours").expect("a good claim");
-        let claims: Vec<_> = (0..count).map(resolve).collect();
+        // A whole disk with several copies is refused.
+        let resolve = |_| self.planner.resolve_claim(&self.dice.claim(&name)).expect("ours").ok();
+        let claims: Vec<_> = (0..100).filter_map(resolve).take(count).collect();
         let mut unit = Unit::of_claims(claims.iter().map(|(wish, profile)| (wish, profile)));
         let node = crate::support::name(self.dice.below(MOST_NODES));
         match self.dice.below(8) {

@@ -53,6 +53,7 @@ struct Running {
 
 pub struct World {
     rng: Rng,
+    start: Instant,
     now: Instant,
     is_chaotic: bool,
     api: Api,
@@ -108,6 +109,7 @@ impl World {
         let now = Instant::now();
         let mut world = Self {
             rng,
+            start: now,
             now,
             is_chaotic: true,
             api,
@@ -215,7 +217,7 @@ impl World {
         let seed = Uuid::from_u128(self.rng.u128(..));
         let settings =
             Settings { cluster: Uuid::max(), namespace: "keelstone".into(), usage_writes_per_second: 20, seed };
-        let mut controller = Controller::new(settings, self.now, Timestamp::UNIX_EPOCH);
+        let mut controller = Controller::new(settings, self.now, Timestamp::UNIX_EPOCH + (self.now - self.start));
         controller.bus_changed(self.is_bus_up, self.now);
         self.api.take_changes();
         let watches = Kind::ALL.iter().map(|&kind| Ok((kind, [self.api.list(kind)?].into()))).collect::<Result<_>>()?;

@@ -1,26 +1,15 @@
 //! The `keelstone` program against the dev cluster.
 
-use std::path::Path;
-use std::process::Output;
-
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use keelstone_tests::{Cluster, NODES, PATIENCE, claim, eventually, target_path};
+use keelstone_tests::{Cluster, NODES, PATIENCE, claim, eventually};
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use crate::support::*;
 
-async fn status(arguments: &[&str]) -> Result<Output> {
-    // Cargo names only this package's programs; `make up` builds the others beside them.
-    let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_demo")).with_file_name("keelstone"));
-    command.arg("status").args(arguments).env_clear().env("KUBECONFIG", target_path("dev/kubeconfig"));
-    command.kill_on_drop(true).output().await.context("cannot start keelstone: run `make up`")
-}
-
 /// Other tests have problems of their own, so this checks only that the exit status agrees with the list.
 async fn summary() -> Result<Value> {
-    let output = status(&["-o", "json"]).await?;
+    let output = keelstone(&["status", "-o", "json"]).await?;
     let summary: Value = serde_json::from_slice(&output.stdout).with_context(|| format!("{output:?}"))?;
     assert_eq!(output.status.code(), Some((summary["problems"] != json!([])).into()), "{summary}");
     Ok(summary)
@@ -55,7 +44,7 @@ async fn status_shows_the_leader_the_nodes_and_a_refused_claim() -> Result<()> {
     }
     assert!(!summary["problems"].to_string().contains("CustomResourceDefinition"), "{summary}");
 
-    let elsewhere = String::from_utf8(status(&["-n", "default"]).await?.stdout)?;
+    let elsewhere = String::from_utf8(keelstone(&["status", "-n", "default"]).await?.stdout)?;
     assert!(elsewhere.contains("not in namespace default") && elsewhere.contains("\nnode-3  Ready"), "{elsewhere}");
     c.finish().await
 }

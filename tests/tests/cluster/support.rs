@@ -1,11 +1,15 @@
 //! What several groups of tests share.
 
+use std::path::Path;
+use std::process::Output;
+
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use keelstone_api::{LocalDisk, LocalDiskVolume, LocalStorageNode, LocalVolume};
 use keelstone_tests::node::Disk;
-use keelstone_tests::{Cluster, NODES, Node, Object, PATIENCE, claim, class, eventually, pod};
+use keelstone_tests::{Cluster, NODES, Node, Object, PATIENCE, claim, class, eventually, pod, target_path};
 use serde_json::{Value, json};
+use tokio::process::Command;
 
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
@@ -135,4 +139,22 @@ pub async fn unready(node: &Node, words: &str) -> Result<()> {
     .await?;
     ensure!(node.agent_log().await?.contains(words), "its log does not say: {words}");
     Ok(())
+}
+
+pub async fn keelstone(arguments: &[&str]) -> Result<Output> {
+    // Cargo names only this package's programs; `make up` builds the others beside them.
+    let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_demo")).with_file_name("keelstone"));
+    command.args(arguments).env_clear().env("KUBECONFIG", target_path("dev/kubeconfig"));
+    command.kill_on_drop(true).output().await.context("cannot start keelstone: run `make up`")
+}
+
+/// Waits until `keelstone explain` says all these words.
+pub async fn explains(c: &Cluster, subject: &str, words: &[&str]) -> Result<()> {
+    eventually(&format!("{subject} to be explained with {words:?}"), PATIENCE, async || {
+        let output = keelstone(&["explain", "-n", &c.namespace, subject]).await?;
+        let said = String::from_utf8([output.stdout, output.stderr].concat())?;
+        ensure!(output.status.success() && words.iter().all(|word| said.contains(word)), "it says:\n{said}");
+        Ok(())
+    })
+    .await
 }

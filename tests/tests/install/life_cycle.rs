@@ -22,6 +22,12 @@ pub async fn install(release: &Release) -> Result<()> {
     let notes = release.deploy("install", CHART, &["--create-namespace", "--wait"]).await?;
     ensure!(notes.contains("keelstone/keelstone-cluster"), "the notes are:\n{notes}");
     assert_eq!(distinct(&release.settled().await?, "/spec/containers/0/image").len(), 2);
+    eventually("the chart's StorageConfig to be read", PATIENCE, async || {
+        let configs = release.get(&["storageconfigs"]).await?;
+        ensure!(matches!(&configs[..], [only] if only["status"]["storageNodes"] == 3), "they are {configs:?}");
+        Ok(())
+    })
+    .await?;
     for component in ["controller", "nats"] {
         assert_eq!(distinct(&release.pods_of(component).await?, "/spec/nodeName").len(), 2, "{component} on one node");
     }

@@ -39,8 +39,9 @@ impl Release {
             packages.load_images(&node).await
         };
         try_join_all(NODES.map(prepare_node)).await?;
-        // All else is left at its default. Nodes pull no images, and their /dev shows the machine's own disks.
+        // Nodes pull no images, and their /dev shows the machine's own disks.
         let values = json!({
+            "storageConfig": {"failureDomain": "host"},
             "nats": {"image": {"repository": "keelstone.local/nats", "tag": "test"}},
             "agent": {
                 "devices": ["/run/disks/*"],
