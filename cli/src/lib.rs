@@ -11,7 +11,6 @@ mod status;
 mod terminal;
 
 use std::fmt::Display;
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -31,8 +30,7 @@ const FAILED: u8 = 2;
 
 pub fn run(options: Options) -> ExitCode {
     execute(options).unwrap_or_else(|error| {
-        // With standard error closed there is nobody left to tell.
-        let _ = writeln!(std::io::stderr(), "keelstone: {}", terminal::plain(&format!("{error:#}")));
+        terminal::warn(&format!("{error:#}"));
         ExitCode::from(if error.is::<Invalid>() { FOUND_PROBLEMS } else { FAILED })
     })
 }

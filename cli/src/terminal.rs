@@ -14,6 +14,11 @@ pub fn print(output: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
+pub fn warn(text: &str) {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(std::io::stderr(), "keelstone: {}", plain(text));
+}
+
 /// Text from the cluster as one line that cannot steer the terminal.
 pub fn plain(text: &str) -> String {
     let shown = |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };

@@ -14,6 +14,8 @@ use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
+use crate::terminal;
+
 const GROUP: &str = "keelstone.io";
 
 pub enum Manifest {
@@ -53,7 +55,12 @@ impl Manifests {
             File::open(path).and_then(|file| file.take(most).read_to_end(&mut bytes))
         };
         read.with_context(|| format!("cannot read {name}"))?;
-        Ok(self.read(&name, &bytes)?)
+        let before = self.count;
+        self.read(&name, &bytes)?;
+        if self.count == before {
+            terminal::warn(&format!("{name} has no objects"));
+        }
+        Ok(())
     }
 
     pub fn read(&mut self, file: &str, mut text: &[u8]) -> Result<(), Invalid> {

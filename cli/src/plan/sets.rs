@@ -1,6 +1,7 @@
 //! What the controller would do for a VolumeSet.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use keelstone_api::{MemberStatus, VolumeSet};
@@ -11,7 +12,7 @@ use keelstone_placement::{
 use kube::ResourceExt;
 
 use super::Outcome;
-use super::state::{Name, State, Volume, rejected};
+use super::state::{Claim, Name, State, Volume, rejected};
 
 impl State {
     pub fn plan_set(&mut self, name: &Name) -> Option<Outcome> {
@@ -99,8 +100,7 @@ impl State {
 
     fn delete_removed(&mut self, set: &VolumeSet, design: &Design) {
         let kept: BTreeSet<&String> = design.members.iter().flat_map(|member| &member.status.claims).collect();
-        let is_removed =
-            |name: &Name, claim: &mut super::state::Claim| was_member_of(&claim.object, set) && !kept.contains(&name.1);
+        let is_removed = |name: &Name, claim: &mut Claim| was_member_of(&claim.object, set) && !kept.contains(&name.1);
         for (_, claim) in self.claims.extract_if(.., is_removed).collect::<Vec<_>>() {
             let class = self.planner.class(class_name(&claim.object));
             let is_retained = class.is_ok_and(|class| class.reclaim_policy.as_deref() == Some("Retain"));
@@ -123,7 +123,7 @@ impl State {
 
 /// What is kept of a member's placement.
 struct Made {
-    rejected: std::rc::Rc<BTreeMap<String, String>>,
+    rejected: Rc<BTreeMap<String, String>>,
     /// Of its claims that had no volume, in order.
     sizes: Vec<Bytes>,
 }

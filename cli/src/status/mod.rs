@@ -11,7 +11,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::jiff::Timestamp;
-use keelstone_api::{AnyVolume, LEASE, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume};
+use keelstone_api::{
+    AnyVolume, LEASE, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, StorageConfig,
+    VolumePolicy, VolumeSet,
+};
 use kube::{Api, ResourceExt};
 use summary::Summary;
 
@@ -30,6 +33,9 @@ struct Snapshot {
     disk_claims: Vec<LocalDiskClaim>,
     pool_volumes: Vec<LocalVolume>,
     disk_volumes: Vec<LocalDiskVolume>,
+    configs: Vec<StorageConfig>,
+    policies: Vec<VolumePolicy>,
+    sets: Vec<VolumeSet>,
     claims: Vec<PersistentVolumeClaim>,
     /// The `ProvisioningFailed` events.
     refusals: Vec<Event>,
@@ -58,6 +64,11 @@ pub async fn read(cluster: &Cluster) -> Result<Summary> {
         cluster.list(""),
         cluster.list("reason=ProvisioningFailed"),
     )?;
+    let (configs, policies, sets) = tokio::try_join!(
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds)
+    )?;
     let namespace = cluster.own_namespace().into();
     let snapshot = Snapshot {
         now,
@@ -69,6 +80,9 @@ pub async fn read(cluster: &Cluster) -> Result<Summary> {
         disk_claims,
         pool_volumes,
         disk_volumes,
+        configs,
+        policies,
+        sets,
         claims,
         refusals,
     };

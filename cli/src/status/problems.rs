@@ -1,4 +1,4 @@
-//! What counts as wrong. Causes come before their effects: the installation, nodes, disks, volumes, claims.
+//! What counts as wrong. Causes come before their effects: the installation, settings, nodes, disks, volumes, sets, claims.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -41,7 +41,7 @@ impl Problem {
 }
 
 pub(super) fn find(snapshot: &Snapshot, leader: Option<&Leader>) -> Vec<Problem> {
-    let finders = [crds, nodes, disks, disk_claims, volumes, claims];
+    let finders = [crds, settings, nodes, disks, disk_claims, volumes, sets, claims];
     let sorted = finders.into_iter().flat_map(|finder| {
         let mut found = finder(snapshot);
         found.sort_by(|a, b| (a.kind, &a.reason, &a.claim, &a.name).cmp(&(b.kind, &b.reason, &b.claim, &b.name)));
@@ -76,6 +76,28 @@ fn unmet(kind: &'static str, name: &str, conditions: &[Condition], ordinary: &[&
     let mut problems: Vec<_> = unmet.map(|it| Problem::new(kind, name, &it.reason, &it.message)).collect();
     problems.dedup_by(|a, b| a.reason == b.reason);
     problems
+}
+
+fn settings(snapshot: &Snapshot) -> Vec<Problem> {
+    let configs = snapshot
+        .configs
+        .iter()
+        .filter_map(|it| Some(("StorageConfig", it.name_any(), &it.status.as_ref()?.conditions)));
+    let policies = snapshot
+        .policies
+        .iter()
+        .filter_map(|it| Some(("VolumePolicy", it.name_any(), &it.status.as_ref()?.conditions)));
+    configs.chain(policies).flat_map(|(kind, name, conditions)| unmet(kind, &name, conditions, &[])).collect()
+}
+
+fn sets(snapshot: &Snapshot) -> Vec<Problem> {
+    // A volume that is not ready speaks for itself.
+    let ordinary = ["Provisioning", "RollingOut", "Stopping", "Stopped", "Troubleshooting", "VolumeNotReady"];
+    let reported =
+        snapshot.sets.iter().filter_map(|set| Some((set.namespace()?, set.name_any(), set.status.as_ref()?)));
+    reported
+        .flat_map(|(namespace, name, it)| unmet("VolumeSet", &format!("{namespace}/{name}"), &it.conditions, &ordinary))
+        .collect()
 }
 
 fn nodes(snapshot: &Snapshot) -> Vec<Problem> {

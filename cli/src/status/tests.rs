@@ -174,6 +174,16 @@ fn a_wait_is_a_problem_once_it_is_refused_or_long() {
 }
 
 #[test]
+fn a_mistaken_setting_and_a_set_that_cannot_go_on_are_problems() {
+    let (mut snapshot, status) = (healthy(600), |reason| json!({"conditions": conditions("Ready", reason)}));
+    snapshot.configs.push(object("default", json!({}), status("InvalidSpec")));
+    snapshot.policies.push(object("p", json!({}), status("UnknownReference")));
+    snapshot.sets =
+        [("a", "Unplaceable"), ("b", "Stopped")].map(|(name, why)| object(name, json!({}), status(why))).into();
+    assert_eq!(problems(&snapshot), ["InvalidSpec default", "UnknownReference p", "Unplaceable db/a"]);
+}
+
+#[test]
 fn a_large_cluster_fits_a_screen_and_its_rare_problem_shows() {
     let mut snapshot = healthy(600);
     snapshot.nodes = (0..500).map(|n| node(&format!("node-{n:03}"), "Ready", 50)).collect();

@@ -18,7 +18,10 @@ fn lopsided() -> String {
 
 #[test]
 fn each_paxos_shard_has_a_member_in_each_zone() {
-    assert_eq!(plan("", &["paxos"]).nodes(), "n1 n1 n3 n3 n5 n5 n2 n2 n4 n4 n6 n6");
+    assert_eq!(
+        plan(&pools("n1", &[("SSD", 1024 * GIB)]).to_string(), &["paxos"]).nodes(),
+        "n1 n1 n3 n3 n5 n5 n2 n2 n4 n4 n6 n6"
+    );
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn any_way_of_saving_or_typing_gives_the_same_plan() {
     for text in [items.to_string(), list.replace("  ", "\t"), list] {
         assert_eq!(plan(text), expected);
     }
-    assert_eq!(plan("").0, json!({"failureDomain": "host", "sets": [], "claims": []}));
+    assert_eq!(run(&["-f", "-"], b"---\n").stderr, b"keelstone: standard input has no objects\n");
 }
 
 #[test]

@@ -112,7 +112,7 @@ impl Controller {
     fn store_plan(&mut self, set: &Arc<VolumeSet>, status: VolumeSetStatus) {
         let before = set.status.as_ref().map_or(0, |status| status.members.len());
         if let Some(more) = status.members.len().checked_sub(before).filter(|&more| more > 0) {
-            self.inform(&Object::Set(set.clone()), "Planned", &format!("{more} more members have their nodes"));
+            self.inform(&Object::Set(set.clone()), "Planned", &format!("nodes were found for {more} of its members"));
         }
         self.update_status(&**set, |set| set.status = Some(status));
     }

@@ -65,9 +65,12 @@ fn the_order_and_the_history_of_the_inputs_never_matter() {
         let mut twin = world.twin();
         let (claims, set) = (["a", "b", "c", "d"].map(|name| world.dice.claim(name)), world.new_set());
         let answers = |planner: &mut Planner| {
-            let resolved = claims.each_ref().map(|claim| planner.resolve_claim(claim).unwrap().unwrap());
-            let mut placements: Vec<_> =
-                resolved.iter().map(|(wish, profile)| planner.place(&Unit::of_claims([(wish, profile)]))).collect();
+            let resolved = claims.each_ref().map(|claim| planner.resolve_claim(claim).unwrap());
+            let mut placements: Vec<_> = resolved
+                .iter()
+                .flatten()
+                .map(|(wish, profile)| planner.place(&Unit::of_claims([(wish, profile)])))
+                .collect();
             let mut design = planner.design(&set, |_| None).unwrap();
             let failures = planner.plan_set(&mut design, |_, placement| placements.push(placement.clone()));
             (planner.failure_domain(), resolved, placements, failures, statuses(&design), planner.misplaced())

@@ -78,6 +78,9 @@ async fn fields_of_features_that_this_release_lacks_are_refused() -> Result<()> 
     let spec = json!({"nodeName": "node-1", "owner": "local-storage"});
     let name = c.create(resource("LocalDiskClaim", &c.unique("lvm"), spec)).await?;
     c.event::<LocalDiskClaim>(&name, &["InvalidSpec", "no LVM pools"]).await?;
+    let spec = json!({"nodeName": "node-1", "owner": "reserved", "existingVolumeGroup": "vg"});
+    let name = c.create(resource("LocalDiskClaim", &c.unique("group"), spec)).await?;
+    c.event::<LocalDiskClaim>(&name, &["InvalidSpec", "spec.existingVolumeGroup"]).await?;
     c.finish().await
 }
 

@@ -1,7 +1,7 @@
 //! Finding disks, and claiming only those that are blank and asked for.
 
 use anyhow::Result;
-use keelstone_api::{LocalDisk, LocalDiskClaim};
+use keelstone_api::{LocalDisk, LocalDiskClaim, LocalStorageNode};
 use keelstone_tests::node::Fault;
 use keelstone_tests::{Cluster, NODES, disk_claim};
 use serde_json::{Value, json};
@@ -118,5 +118,31 @@ async fn a_claim_that_fails_takes_no_later_disk_and_ends_with_its_object() -> Re
     c.remove::<LocalDiskClaim>(&claim).await?;
     let is_free = |it: &Value| it["spec"]["config"].is_null() && it["status"]["claimState"] == "Available";
     c.wait_json::<LocalDisk>(&name, "to be free of the order", is_free).await?;
+    c.finish().await
+}
+
+#[tokio::test]
+async fn a_claim_with_wipe_zeroes_a_disk_that_cannot_discard_and_drain_is_refused() -> Result<()> {
+    let c = Cluster::exclusive().await?;
+    let disk = c.new_flaky_disk("node-1", "44M").await?;
+    let file = disk.file().await?;
+    // Past the ends, which are zeroed in any case.
+    disk.node.sh(r#"printf former-owner | dd of="$1" bs=1M seek=20 conv=notrunc,fsync"#, &[&file]).await?;
+    let traces = async || disk.node.sh(r#"grep -ac former-owner "$1" || true"#, &[&file]).await;
+    disk.attach(&[]).await?;
+    let name = c.discovered(&disk).await?;
+    assert_eq!(traces().await?, "1");
+    let mut claim = disk_claim(&c.unique("wipe"), "node-1", &[&name]);
+    claim["spec"]["wipe"] = json!(true);
+    reason::<LocalDiskClaim>(&c, &c.create(claim).await?, "Ready", "Ready").await?;
+    reason::<LocalDisk>(&c, &name, "Ready", "Ready").await?;
+    assert_eq!(traces().await?, "0");
+
+    c.patch::<LocalDisk>(&name, json!({"spec": {"drain": true}})).await?;
+    reason::<LocalDisk>(&c, &name, "Accepted", "InvalidSpec").await?;
+    for (drain, expected) in [(true, "InvalidSpec"), (false, "Accepted")] {
+        c.patch::<LocalStorageNode>("node-1", json!({"spec": {"drain": drain}})).await?;
+        reason::<LocalStorageNode>(&c, "node-1", "Accepted", expected).await?;
+    }
     c.finish().await
 }

@@ -122,6 +122,13 @@ async fn case_23_a_rollout_waits_for_each_agent() -> Result<()> {
     assert_eq!(configs(&c, "version").await?, versions);
     assert_eq!(edit(&c, json!({"taskID": "again"}), "Ready").await?["status"]["completedTaskID"], "again");
     assert!(configs(&c, "version").await?.iter().zip(&versions).all(|(new, old)| new.as_i64() > old.as_i64()));
+
+    // The agent holds a larger size without applying it, and the volume says so and still mounts.
+    edit(&c, json!({"overrides": [{"match": {"member": 0}, "sizes": {"data": "32Mi"}}]}), "Ready").await?;
+    assert_eq!(configs(&c, "requiredCapacityBytes").await?, [32 * MIB, 16 * MIB, 16 * MIB]);
+    let is_honest = |it: &Value| condition(it, "Unenforced")["message"].as_str().is_some_and(|it| it.contains("16Mi"));
+    c.wait_json::<LocalVolume>(&c.bound("data-db-0-0").await?, "to say that it has not grown", is_honest).await?;
+    c.running(&c.create(pod("app").mount("data-db-0-0", "/data")).await?).await?;
     c.finish().await
 }
 
@@ -149,7 +156,7 @@ async fn case_24_stop_refuses_new_mounts_and_cleanup_deletes_only_when_asked() -
     c.remove::<Pod>("app").await?;
 
     let third = c.bound("data-db-0-2").await?;
-    edit(&c, json!({"members": 2, "cleanup": {"removed": "Delete"}, "troubleshoot": true}), "Troubleshooting").await?;
+    edit(&c, json!({"members": 2, "cleanup": {"removed": "Delete"}, "troubleshoot": true}), "Ready").await?;
     assert!(c.get::<PersistentVolumeClaim>("data-db-0-2").await?.metadata.deletion_timestamp.is_none());
     edit(&c, json!({"troubleshoot": false}), "Ready").await?;
     c.gone::<LocalVolume>(&third).await?;
