@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use keelstone_model::{Home, Problem, Uuid};
+use keelstone_model::{Content, Home, Problem, Uuid};
 
 use super::VolumeJob;
 use crate::disks::open_claimed;
@@ -12,6 +12,9 @@ use crate::ledger::Intent;
 use crate::plan::{Copy, Observed};
 
 pub(super) fn observe(host: &dyn Host, job: &VolumeJob, wanted: &[(PathBuf, Intent)]) -> HostResult<Observed> {
+    if let Some(copy) = unborn(host, job)?.filter(|_| wanted.is_empty()) {
+        return Ok(Observed { copy, attached: None, holder: None, mounts: Vec::new() });
+    }
     let (copy, attached) = find_copy(host, job)?;
     let matters = |path: &Path| {
         path == job.host_path || job.intents.contains_key(path) || wanted.iter().any(|(wanted, _)| wanted == path)
@@ -24,6 +27,19 @@ pub(super) fn observe(host: &dyn Host, job: &VolumeJob, wanted: &[(PathBuf, Inte
         observed.holder = host.holder(&device)?;
     }
     Ok(observed)
+}
+
+/// A copy that is being provisioned has no loop and no mount, and looking for them costs more than making it.
+fn unborn(host: &dyn Host, job: &VolumeJob) -> HostResult<Option<Copy>> {
+    let order = &job.order;
+    if order.copy.is_some() || order.delete || !job.intents.is_empty() || matches!(order.home, Home::Disk(_)) {
+        return Ok(None);
+    }
+    Ok(match host.find_image(order.id)? {
+        Image::Absent => Some(Copy::Absent),
+        Image::Present(label) if label.content == Content::Unused => Some(Copy::Present(label)),
+        _ => None,
+    })
 }
 
 pub(super) fn find_copy(host: &dyn Host, job: &VolumeJob) -> HostResult<(Copy, Option<Attached>)> {
