@@ -20,9 +20,11 @@ impl Controller {
     /// Its node has left the cluster, or its disk is missing and has had its LocalDisk deleted.
     pub(crate) fn is_beyond_reach(&self, placed: &Placed) -> bool {
         let disk = &placed.config.local_disk_name;
+        // The same hardware, found blank, comes back under the same name as another disk.
+        let id = self.cache.get::<LocalDisk>("", disk).and_then(|disk| Some(Home::Disk(disk.order()?.id)));
         let is_disk_gone = !disk.is_empty()
             && placed.answer().is_some_and(|report| report.state == CopyState::Missing)
-            && self.cache.object(&Key::global(Kind::Disk, disk)).is_none();
+            && id != Some(placed.order.home);
         is_disk_gone || self.has_departed(&placed.node)
     }
 

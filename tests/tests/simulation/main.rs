@@ -1,6 +1,7 @@
 //! The real controller and agents in a simulated world.
 
 mod chaos;
+mod deletion;
 mod prediction;
 mod sets;
 mod settings;

@@ -116,18 +116,3 @@ fn a_volumegroup_shares_its_node() -> Result<()> {
     }
     Ok(())
 }
-
-#[test]
-fn a_late_copy_of_the_write_that_made_a_deleted_volume_leaves_nothing() -> Result<()> {
-    let mut world = World::calm()?;
-    switch_off(&mut world, 0);
-    world.apply(Kind::Claim, "data", claim("data", "8Mi").0)?;
-    let (first, name) = (world.volume_of("data").clone(), world.names(Kind::Volume)[0].to_owned());
-    world.nodes[0].is_off = false;
-    world.run_for(MINUTE / 4)?;
-    assert_eq!(world.volume_of("data")["status"]["state"], "Ready");
-    world.delete(Kind::Claim, "data")?;
-    world.apply(Kind::Volume, &name, first)?;
-    assert_eq!(world.names(Kind::Volume), [""; 0]);
-    Ok(())
-}

@@ -1,0 +1,36 @@
+//! Deletions that must end although the past comes back.
+
+use anyhow::Result;
+use keelstone_controller::cluster::Kind;
+use keelstone_tests::sim::World;
+
+use crate::support::*;
+
+#[test]
+fn a_late_copy_of_the_write_that_made_a_deleted_volume_leaves_nothing() -> Result<()> {
+    let mut world = World::calm()?;
+    switch_off(&mut world, 0);
+    world.apply(Kind::Claim, "data", claim("data", "8Mi").0)?;
+    let (first, name) = (world.volume_of("data").clone(), world.names(Kind::Volume)[0].to_owned());
+    world.nodes[0].is_off = false;
+    world.run_for(MINUTE / 4)?;
+    assert_eq!(world.volume_of("data")["status"]["state"], "Ready");
+    world.delete(Kind::Claim, "data")?;
+    world.apply(Kind::Volume, &name, first)?;
+    assert_eq!(world.names(Kind::Volume), [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn del_4_a_volume_goes_when_its_forgotten_disk_has_come_back_blank() -> Result<()> {
+    let mut world = World::calm()?;
+    world.apply(Kind::Claim, "data", claim("data", "8Mi").class("disk").on("n1").0)?;
+    let disk = world.volume_of("data")["status"]["localDiskName"].as_str().unwrap().to_owned();
+    world.nodes[0].rebuild();
+    world.run_for(MINUTE)?;
+    world.delete(Kind::Disk, &disk)?;
+    assert_eq!(world.get(Kind::Disk, &disk)["spec"]["state"], "Active");
+    world.delete(Kind::Claim, "data")?;
+    assert_eq!(world.names(Kind::DiskVolume), [""; 0]);
+    Ok(())
+}
