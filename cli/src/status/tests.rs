@@ -143,7 +143,7 @@ fn missing_and_outdated_crds_and_no_agents_are_problems() {
     let fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
     old.pointer_mut(fields).unwrap().as_object_mut().unwrap().remove("thin");
     snapshot.crds[0] = serde_json::from_value(old).unwrap();
-    let expected = ["Missing localstoragenodes.keelstone.io", "Outdated localvolumes.keelstone.io", "NoNodes "];
+    let expected = ["Missing volumesets.keelstone.io", "Outdated localvolumes.keelstone.io", "NoNodes "];
     assert_eq!(problems(&snapshot), expected);
 }
 

@@ -1,5 +1,6 @@
 //! The seeded simulation. The `simulate` program runs more seeds.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -11,8 +12,6 @@ use keelstone_tests::sim::run_all;
 
 #[test]
 fn it_converges_never_overcommits_and_never_destroys_or_recreates_data_without_an_order() -> Result<()> {
-    let (total, failures) = run_all(0..12);
-    failures.into_iter().try_for_each(Err)?;
     let reached = [
         "agent start",
         "controller crash",
@@ -28,7 +27,17 @@ fn it_converges_never_overcommits_and_never_destroys_or_recreates_data_without_a
         "set is ready",
         "stale message",
     ];
-    assert_eq!(total.into_keys().collect::<Vec<_>>(), reached, "the seeds do not reach everything");
+    // Any change of the code changes each seed's story, so seeds are added until the rare things have happened too.
+    let mut met = BTreeSet::new();
+    for seed in 0..100 {
+        let (tally, failures) = run_all(seed..seed + 1);
+        failures.into_iter().try_for_each(Err)?;
+        met.extend(tally.into_keys());
+        if seed >= 11 && met.len() == reached.len() {
+            break;
+        }
+    }
+    assert_eq!(met, reached.into(), "the seeds do not reach everything");
     Ok(())
 }
 

@@ -29,6 +29,9 @@ fn del_4_a_volume_goes_when_its_forgotten_disk_has_come_back_blank() -> Result<(
     world.nodes[0].rebuild();
     world.run_for(MINUTE)?;
     world.delete(Kind::Disk, &disk)?;
+    // An agent that no longer knows the name is free to give it out again.
+    world.nodes[0].rebuild();
+    world.run_for(MINUTE)?;
     assert_eq!(world.get(Kind::Disk, &disk)["spec"]["state"], "Active");
     world.delete(Kind::Claim, "data")?;
     assert_eq!(world.names(Kind::DiskVolume), [""; 0]);
