@@ -192,6 +192,7 @@ async fn a_full_filesystem_does_not_stop_a_delete() -> Result<()> {
 #[tokio::test]
 async fn scale_2_a_thousand_claims_deleted_while_provisioning_leave_nothing() -> Result<()> {
     let c = Cluster::exclusive().await?;
+    let earlier = c.controller().log().await?;
     let (claims, pods) = (c.api::<PersistentVolumeClaim>(), c.api::<Pod>());
     // Ten claims to a pod: a node of the dev cluster could not start a thousand pods.
     let create = async |number: usize| -> Result<()> {
@@ -211,6 +212,8 @@ async fn scale_2_a_thousand_claims_deleted_while_provisioning_leave_nothing() ->
     c.clear_claims().await?;
     assert_nothing_is_left(&c).await?;
     assert_eq!(c.list::<PersistentVolume>().await?.len(), 0);
-    ensure!(!c.controller().log().await?.contains("WriteRefused"), "the controller took a write for refused");
+    let log = c.controller().log().await?;
+    let refused = log.lines().find(|line| line.contains("WriteRefused") && !earlier.contains(line));
+    assert_eq!(refused, None, "a deletion that overtakes a write is no refusal");
     c.finish().await
 }
