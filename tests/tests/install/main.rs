@@ -1,6 +1,7 @@
 //! Installs what `make dist` wrote into a bare dev cluster, as a user would, and takes it through its life.
 
 mod faults;
+mod keys;
 mod life_cycle;
 mod packages;
 mod pgbench;
@@ -35,6 +36,7 @@ async fn story(c: &Cluster, release: &Release) -> Result<()> {
     step("up-1", life_cycle::up_1_upgrade_and_roll_back_under_load(c, release, &workloads)).await?;
     step("up-2", faults::up_2_a_missing_crd_and_a_wrong_root_are_named(c, release)).await?;
     step("cap-5, cap-6", faults::cap_5_cap_6_pods_start_without_controller_and_bus(c, release, &workloads)).await?;
+    step("new keys", keys::replace(c, release, &workloads)).await?;
     step("uninstall", life_cycle::uninstall(c, release, &workloads)).await?;
     step("reinstall", life_cycle::reinstall(c, release, &workloads)).await
 }
