@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
 use keelstone_api::{LocalDisk, LocalStorageNode};
-use keelstone_model::{Bytes, DiskState, DiskUse, Home, NodeName, PoolClass, Problem, Uuid, VolumeName};
+use keelstone_model::{
+    Bytes, CopyState, DiskState, DiskUse, Home, NodeName, PoolClass, Problem, Uuid, VolumeName, VolumeReport,
+};
 use keelstone_placement::{Candidate, FreeDisk, Need, Space};
 
 use crate::Controller;
@@ -25,7 +27,9 @@ impl Controller {
     pub(crate) fn tenants(&self, node: &NodeName) -> BTreeMap<Uuid, Tenant> {
         let mut tenants = BTreeMap::new();
         if let Some(mirror) = self.fleet.live(node) {
-            for report in mirror.volumes().filter(|report| report.copy.is_some()) {
+            // The ledger also remembers volumes, deleted ones too, whose disk has since been taken out.
+            let is_there = |report: &&VolumeReport| report.copy.is_some() && report.state != CopyState::Missing;
+            for report in mirror.volumes().filter(is_there) {
                 let (name, home, size) = (report.name.clone(), report.home, report.size);
                 tenants.insert(report.id, Tenant { name, home, size, is_unknown: true });
             }

@@ -198,7 +198,7 @@ async fn an_etcd_restore_gives_diverged_and_destroys_nothing() -> Result<()> {
 
     let diverged = reason::<LocalVolume>(&c, &changed, "Ready", "Diverged").await?;
     assert_eq!(condition(&diverged, "Diverged")["status"], "True");
-    let lists_it = |it: &Value| it["status"]["unknownVolumes"][0]["name"] == new.as_str();
+    let lists_it = |it: &Value| lists_unknown(it, &new);
     c.wait_json::<LocalStorageNode>("node-3", "to list the volume that etcd forgot", lists_it).await?;
     // Not even a deletion is passed on for an object from another past.
     c.patch::<LocalVolume>(&changed, json!({"spec": {"delete": true}})).await?;

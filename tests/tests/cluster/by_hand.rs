@@ -65,8 +65,7 @@ async fn deleting_the_object_keeps_the_data_and_restoring_it_brings_the_volume_b
     node.sh(r#"echo kept >"$1""#, &[&file]).await?;
 
     c.remove::<LocalVolume>(&name).await?;
-    let lists_it =
-        |it: &Value| it["status"]["unknownVolumes"].as_array().into_iter().flatten().any(|it| it["name"] == name);
+    let lists_it = |it: &Value| lists_unknown(it, &name);
     c.wait_json::<LocalStorageNode>("node-3", "to report the data as unknown", lists_it).await?;
 
     c.create(resource("LocalVolume", &name, json!({"requiredCapacityBytes": 16 * MIB}))).await?;

@@ -122,7 +122,7 @@ async fn del_4_the_claims_of_a_node_that_left_for_good_can_be_deleted() -> Resul
 
     // If it returns after all, the data is kept and counted until someone orders its deletion.
     c.restore().await?;
-    let unknown = |it: &Value| it["status"]["unknownVolumes"][0]["name"] == volume;
+    let unknown = |it: &Value| lists_unknown(it, &volume);
     c.wait_json::<LocalStorageNode>("node-3", "to report the data as unknown", unknown).await?;
     free_becomes(&c, "node-3", POOL - GIB).await?;
     spec["delete"] = json!(true);

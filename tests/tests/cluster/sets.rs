@@ -176,8 +176,7 @@ async fn case_24_a_volume_without_an_object_is_reported_and_kept() -> Result<()>
     let path = image(&c, &name).await?;
     explains(&c, &format!("lv/{name}"), &["is on node-2", "it was pinned to node-2"]).await?;
     c.remove::<LocalVolume>(&name).await?;
-    c.wait_json::<LocalStorageNode>("node-2", "to list it", |it| it["status"]["unknownVolumes"][0]["name"] == name)
-        .await?;
+    c.wait_json::<LocalStorageNode>("node-2", "to list it", |it| lists_unknown(it, &name)).await?;
     free_becomes(&c, "node-2", POOL - 8 * MIB).await?;
     c.node("node-2").run(&["test", "-f", &path]).await?;
     // Only with its object can it be cleaned up.

@@ -43,6 +43,10 @@ pub async fn free_becomes(c: &Cluster, node: &str, bytes: u64) -> Result<()> {
     c.wait_json::<LocalStorageNode>(node, &format!("to have {bytes} bytes free"), free).await.map(drop)
 }
 
+pub fn lists_unknown(node: &Value, volume: &str) -> bool {
+    node["status"]["unknownVolumes"].as_array().into_iter().flatten().any(|it| it["name"] == volume)
+}
+
 /// No volume, image, loop or reservation is left anywhere.
 pub async fn assert_nothing_is_left(c: &Cluster) -> Result<()> {
     eventually("all volumes to go", PATIENCE, async || {

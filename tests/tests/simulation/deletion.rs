@@ -37,3 +37,16 @@ fn del_4_a_volume_goes_when_its_forgotten_disk_has_come_back_blank() -> Result<(
     assert_eq!(world.names(Kind::DiskVolume), [""; 0]);
     Ok(())
 }
+
+#[test]
+fn a_deleted_volume_does_not_return_as_unknown_when_its_disk_is_taken_out() -> Result<()> {
+    let mut world = World::calm()?;
+    world.apply(Kind::Claim, "data", claim("data", "8Mi").class("disk").on("n1").0)?;
+    world.delete(Kind::Claim, "data")?;
+    world.nodes[0].host.with(|machine| machine.disks.remove(0));
+    world.nodes[0].reboot();
+    world.run_for(MINUTE)?;
+    let status = &world.get(Kind::StorageNode, "n1")["status"];
+    assert_eq!((status["state"].as_str(), status.get("unknownVolumes")), (Some("Ready"), None));
+    Ok(())
+}
