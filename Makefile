@@ -5,7 +5,7 @@ export BASE ONLY PART
 unexport PROFILE
 BUILT = $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help up down demo test bench dist generate lint
+.PHONY: help up guests down demo test bench dist generate lint
 
 help: ## List these commands
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -13,8 +13,12 @@ help: ## List these commands
 up: ## Start the dev cluster, or bring it to the current code [BASE=image] [PROFILE=release]
 	@deploy/dev/up $(PROFILE)
 
-down: ## Remove the dev cluster and its loop devices
+guests: ## Start two QEMU guests and a control plane for them, with the current code [PROFILE=release]
+	@deploy/guests/up $(PROFILE)
+
+down: ## Remove the dev cluster, its loop devices, and the guests
 	@deploy/dev/down
+	@deploy/guests/down
 
 demo: up ## Show a claim becoming a mounted volume, step by step
 	@$(BUILT)/$(PROFILE)/demo

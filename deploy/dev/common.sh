@@ -57,3 +57,20 @@ need_docker() {
   command -v docker >/dev/null || die "Docker is missing: 'apt-get install docker.io'"
   docker info &>/dev/null || die "the Docker daemon does not answer: 'systemctl start docker'"
 }
+
+# The chart's objects that are not workloads.
+apply_chart_objects() {
+  {
+    kubectl create namespace keelstone --dry-run=client --output yaml
+    helm template keelstone deploy/chart --namespace keelstone --show-only=templates/{crds,csidriver,rbac,storageclasses}.yaml
+  } | kubectl apply --server-side --force-conflicts --filename - >/dev/null
+}
+
+# remove_project FILTER [COMMAND...]: the command runs once the containers are gone.
+remove_project() {
+  docker ps --quiet --filter "$1" | xargs -r docker kill &>/dev/null || true
+  docker ps --all --quiet --filter "$1" | xargs -r docker rm --force --volumes >/dev/null
+  "${@:2}"
+  docker volume ls --quiet --filter "$1" | xargs -r docker volume rm >/dev/null
+  docker network ls --quiet --filter "$1" | xargs -r docker network rm >/dev/null
+}

@@ -2,14 +2,13 @@
 # BASE is Debian 13 or a derivative.
 ARG BASE
 FROM ${BASE} AS files
-ARG PACKAGES="e2fsprogs libudev1 mount util-linux xfsprogs"
+ARG PACKAGES="cryptsetup-bin e2fsprogs kmod libudev1 lvm2 mount smartmontools thin-provisioning-tools util-linux xfsprogs"
 RUN dpkg --status $PACKAGES >/dev/null 2>&1 || { apt-get update && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $PACKAGES; }
-COPY collect /
+COPY collect tools /
 COPY programs/ /usr/bin/
-RUN /collect /image /usr/bin/keelstone-agent /usr/bin/keelstone-controller \
-    /usr/bin/mount /usr/bin/partx /usr/sbin/blkid /usr/sbin/blockdev /usr/sbin/losetup \
-    /usr/sbin/mkfs.ext4 /etc/mke2fs.conf /usr/sbin/mkfs.xfs
+# Among the tools is liblzma, which modprobe loads only when it meets a compressed module.
+RUN /collect /image /usr/bin/keelstone-agent /usr/bin/keelstone-controller $(cat /tools)
 
 # No shell and no package manager.
 FROM scratch
