@@ -1,10 +1,12 @@
-//! StorageClass parameters.
+//! The parameters of StorageClasses, VolumeAttributesClasses and VolumeSnapshotClasses.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use keelstone_model::{Bytes, FsKind, Invalid, PoolClass, one_of};
+use k8s_openapi::jiff::{Span, SpanRelativeTo};
+use keelstone_model::{Bytes, FsKind, Invalid, IoLimits, PoolClass, limits, one_of};
 
-use crate::refuse_unsupported;
+use crate::{SecretTemplate, refuse_unsupported};
 
 /// What a volume is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,14 +63,20 @@ pub struct ClassParameters {
     pub thin: bool,
     /// A floor on the size of each claim.
     pub least_size: Bytes,
+    /// For encryption.
+    pub secret: Option<SecretTemplate>,
+    pub deletes_lost: bool,
+    pub retain_for: Option<Duration>,
 }
 
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 const IOPS: &str = "provision-iops-on-creation";
 const THROUGHPUT: &str = "provision-throughput-on-creation";
+const SECRET_NAME: &str = "csi.storage.k8s.io/node-stage-secret-name";
+const SECRET_NAMESPACE: &str = "csi.storage.k8s.io/node-stage-secret-namespace";
 
 /// Each parameter's name, what it takes and does, and its default.
-const ACCEPTED: [(&str, &str, &str); 13] = [
+const ACCEPTED: [(&str, &str, &str); 19] = [
     (
         "poolClass",
         "The pool: `NVMe`, `SSD`, `HDD` or `File`.",
@@ -76,24 +84,42 @@ const ACCEPTED: [(&str, &str, &str); 13] = [
     ),
     ("diskType", "`NVMe`, `SSD` or `HDD` asks for a whole disk. Not with `poolClass` or `thin`.", ""),
     (FS_TYPE, "`ext4`, or `xfs` for volumes of at least 300Mi.", "`ext4`"),
-    ("thin", "`true` makes a sparse file. It is still charged in full.", "`false`"),
+    (
+        "thin",
+        "`true` makes a thin logical volume, or in a file pool a sparse file, which is still charged in full.",
+        "`false`",
+    ),
     ("minCap", "A floor on each claim's size, such as `1Gi`.", ""),
     ("policies", "VolumePolicies to apply, in order, separated by commas.", ""),
     ("replicaNumber", "The number of copies. This release plans `1` to `4`, and makes volumes with `1`.", "`1`"),
     ("convertible", "Whether copies can be added. This release makes no such volume.", "`false`"),
-    (IOPS, "The most operations a second; `0` is no limit. Recorded, and not yet enforced.", "`0`"),
-    (THROUGHPUT, "The most bytes a second, such as `100Mi`. Recorded, and not yet enforced.", "`0`"),
+    (IOPS, "The most reads, and the most writes, a second; `0` is no limit.", "`0`"),
+    (THROUGHPUT, "The most bytes read, and written, a second, such as `100Mi`.", "`0`"),
+    (
+        "encryptType",
+        "`LUKS` encrypts each volume. It needs a Secret, from the next parameter or the two after that.",
+        "",
+    ),
+    ("encryptSecret", "The Secret whose entry `key` is the passphrase, as `namespace/name`.", ""),
+    (
+        SECRET_NAME,
+        "Its name. Here and in `encryptSecret`, `${pv.name}`, `${pvc.namespace}`, `${pvc.name}` and `${pvc.annotations['KEY']}` are filled in.",
+        "",
+    ),
+    (SECRET_NAMESPACE, "Its namespace, in which only the first two are.", ""),
+    (
+        "onLost",
+        "`DeleteClaim` deletes a lost volume's claim and pod, once its node is forgotten or has been deleted for 30 minutes.",
+        "`Keep`",
+    ),
+    ("retainFor", "How long a deleted claim's volume can be brought back, such as `36h` or `7d`. At most a year.", ""),
     ("poolType", "Only `REGULAR`. It has no effect.", ""),
     ("volumeKind", "Only `LVM`. It has no effect.", ""),
     ("striped", "`true` or `false`. It has no effect.", ""),
 ];
 
 /// Parameters of features that this release lacks, with the value, if any, that asks for nothing.
-const UNSUPPORTED: [(&str, &str, &str); 7] = [
-    ("encryptType", "", "encryption"),
-    ("encryptSecret", "", "encryption"),
-    ("onLost", "Keep", "deleting the claims of lost volumes"),
-    ("retainFor", "", "a recycle bin"),
+const UNSUPPORTED: [(&str, &str, &str); 3] = [
     ("failover", "false", "failover"),
     ("remoteAccess", "false", "remote access"),
     ("rebuildAfter", "", "rebuilding copies"),
@@ -111,7 +137,7 @@ impl ClassParameters {
     }
 
     pub fn parse(parameters: &BTreeMap<String, String>) -> Result<Self, Invalid> {
-        let given = Given::sort(parameters)?;
+        let given = Given::sort(parameters, &ACCEPTED.map(|(name, ..)| name))?;
         let flag = |text: &str| one_of(text, &[("true", true), ("false", false)]);
         // These three are in most existing classes and have no effect.
         given.read("poolType", |text| one_of(text, &[("REGULAR", ())]))?;
@@ -137,27 +163,83 @@ impl ClassParameters {
             filesystem: given.read(FS_TYPE, FsKind::optional)?.flatten().unwrap_or_default(),
             thin,
             least_size: given.read("minCap", str::parse)?.unwrap_or_default(),
+            secret: secret(&given)?,
+            deletes_lost: given.read("onLost", Self::read_on_lost)?.unwrap_or(false),
+            retain_for: given.read_unless_empty("retainFor", Self::read_retention)?.filter(|it| !it.is_zero()),
         })
     }
+
+    pub(crate) fn read_on_lost(text: &str) -> Result<bool, Invalid> {
+        if text.trim().is_empty() { Ok(false) } else { one_of(text, &[("Keep", false), ("DeleteClaim", true)]) }
+    }
+
+    pub fn read_retention(text: &str) -> Result<Duration, Invalid> {
+        let span = text.trim().to_ascii_lowercase().parse::<Span>().ok();
+        let length = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok());
+        let length = length.or((text.trim() == "0").then_some(Duration::ZERO)).filter(|&it| it <= limits::RETENTION);
+        length.ok_or_else(|| Invalid(format!("{text:?} is not a time of up to a year; write it like 90m, 36h or 7d")))
+    }
+}
+
+/// Half a setting is refused: the volume would silently hold plaintext.
+fn secret(given: &Given) -> Result<Option<SecretTemplate>, Invalid> {
+    let kind = given.read_unless_empty("encryptType", |text| one_of(text, &[("LUKS", ())]))?;
+    let [both, namespace, name] =
+        ["encryptSecret", SECRET_NAMESPACE, SECRET_NAME].map(|key| given.0.get(key).filter(|it| !it.is_empty()));
+    let secret = match (both, namespace, name) {
+        (None, None, None) => None,
+        (Some(_), None, None) => given.read("encryptSecret", SecretTemplate::parse)?,
+        (None, Some(namespace), Some(name)) => {
+            Some(SecretTemplate::new(namespace, name).map_err(|it| it.at("parameters of the Secret"))?)
+        }
+        _ => {
+            return Err(Invalid(format!(
+                "name the Secret by encryptSecret, or by both {SECRET_NAME} and {SECRET_NAMESPACE}"
+            )));
+        }
+    };
+    match (kind, secret) {
+        (Some(()), None) => {
+            Err(Invalid("parameter encryptType needs a Secret; set encryptSecret to namespace/name".into()))
+        }
+        (None, Some(_)) => {
+            Err(Invalid("a Secret is named, but nothing would be encrypted; set encryptType to LUKS".into()))
+        }
+        (_, secret) => Ok(secret),
+    }
+}
+
+/// Those of a VolumeAttributesClass. A limit that it leaves out is no limit.
+pub fn attribute_limits(parameters: &BTreeMap<String, String>) -> Result<IoLimits, Invalid> {
+    let given = Given::sort(parameters, &["iops", "throughput"])?;
+    Ok(IoLimits {
+        iops: given.read_unless_empty("iops", Values::read_iops)?.unwrap_or(0),
+        throughput: given.read_unless_empty("throughput", str::parse)?.unwrap_or_default(),
+    })
+}
+
+/// The room that a VolumeSnapshotClass gives a thick snapshot.
+pub fn snapshot_room(parameters: &BTreeMap<String, String>) -> Result<Option<Bytes>, Invalid> {
+    let room = Given::sort(parameters, &["snapsize"])?.read_unless_empty("snapsize", str::parse::<Bytes>)?;
+    Ok(room.filter(|&room| room > Bytes::ZERO).map(|room| room.max(limits::EXTENT)))
 }
 
 /// Values by the proper spelling of their parameter.
 struct Given<'a>(BTreeMap<&'static str, &'a str>);
 
 impl<'a> Given<'a> {
-    fn sort(parameters: &'a BTreeMap<String, String>) -> Result<Self, Invalid> {
-        let (mut given, accepted) = (BTreeMap::new(), ACCEPTED.map(|(name, ..)| name));
+    fn sort(parameters: &'a BTreeMap<String, String>, accepted: &[&'static str]) -> Result<Self, Invalid> {
+        let mut given = BTreeMap::new();
         for (key, value) in parameters {
             let (key, value) = (key.trim(), value.trim());
             let field = format!("parameter {key}");
-            if let Some(name) = accepted.into_iter().find(|name| name.eq_ignore_ascii_case(key)) {
+            if let Some(name) = accepted.iter().copied().find(|name| name.eq_ignore_ascii_case(key)) {
                 if given.insert(name, value).is_some_and(|other| !other.eq_ignore_ascii_case(value)) {
                     return Err(Invalid(format!("parameter {name} is given twice with different values; remove one")));
                 }
             } else if let Some((_, off, feature)) = UNSUPPORTED.iter().find(|row| row.0.eq_ignore_ascii_case(key)) {
                 refuse_unsupported(&[(&field, !value.is_empty() && !value.eq_ignore_ascii_case(off), feature)])?;
             } else {
-                refuse_unsupported(&[(&field, key.starts_with("csi.storage.") && key.contains("secret"), "secrets")])?;
                 return Err(Invalid(format!("unknown parameter {key:?}; use one of {}", accepted.join(", "))));
             }
         }
@@ -191,6 +273,10 @@ mod tests {
             ("Policies", " DB, fast,"),
             (IOPS, "0"),
             (THROUGHPUT, ""),
+            ("encrypttype", "luks"),
+            ("encryptSecret", " Shop / keys\r\n"),
+            ("onLost", "deleteclaim"),
+            ("retainFor", "1D 12h"),
         ]);
         let expected = ClassParameters {
             values: Values { pool: Some(PoolClass::Ssd), iops: Some(0), ..Values::default() },
@@ -199,6 +285,9 @@ mod tests {
             filesystem: FsKind::Xfs,
             thin: true,
             least_size: Bytes::gib(1),
+            secret: SecretTemplate::new("shop", "keys").ok(),
+            deletes_lost: true,
+            retain_for: Some(Duration::from_secs(36 * 3600)),
         };
         assert_eq!(typed, Ok(expected));
     }
@@ -219,7 +308,7 @@ mod tests {
 
     #[test]
     fn a_refusal_names_the_parameter_and_the_remedy() {
-        let cases: [(&[(&str, &str)], &str); 9] = [
+        let cases: [(&[(&str, &str)], &str); 13] = [
             (&[("poolKlass", "SSD")], "unknown parameter \"poolKlass\"; use one of poolClass, diskType"),
             (
                 &[("poolClass", "tape")],
@@ -228,8 +317,12 @@ mod tests {
             (&[("diskType", "File")], "use one of NVMe, SSD, HDD"),
             (&[(FS_TYPE, "btrfs")], "use one of ext4, xfs"),
             (&[("replicaNumber", "5")], "replicaNumber: \"5\" is not accepted; use one of 1, 2, 3, 4"),
-            (&[("encryptType", "LUKS")], "does not support encryption"),
-            (&[("csi.storage.k8s.io/node-stage-secret-name", "a")], "does not support secrets"),
+            (&[("encryptType", "LUKS")], "encryptType needs a Secret"),
+            (&[("encryptSecret", "a/b")], "nothing would be encrypted"),
+            (&[("encryptType", "LUKS"), ("encryptSecret", "keys")], "write it as namespace/name"),
+            (&[("retainFor", "3")], "write it like 90m"),
+            (&[("retainFor", "-1h")], "write it like 90m"),
+            (&[("csi.storage.k8s.io/node-stage-secret-name", "a")], "or by both"),
             (&[("poolClass", "SSD"), ("diskType", "SSD")], "remove poolClass"),
             (&[("thin", "true"), ("Thin", "false")], "given twice"),
         ];

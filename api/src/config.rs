@@ -5,6 +5,8 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::{IncomingCopy, SourceCopy, VacatedCopy};
+
 /// Where the volume may be placed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -118,38 +120,28 @@ pub struct VolumeConfig {
     pub task_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vacated: Option<VacatedCopy>,
-}
-
-/// A copy that was never used and is being deleted, because the volume was placed again.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct VacatedCopy {
-    /// The version of the order that deletes it.
-    pub version: i64,
-    /// The node that holds it.
-    pub hostname: String,
-    /// Names its data on disk.
-    #[serde(rename = "volumeUID")]
-    pub volume_uid: String,
-    /// Stored with its data; empty if it was never initialized.
-    #[serde(rename = "copyID")]
-    pub copy_id: String,
-    /// The room that it takes.
-    pub required_capacity_bytes: i64,
-    /// Its pool, for a copy in a pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incoming: Option<IncomingCopy>,
+    /// It has a LUKS header, which takes 4 MiB of its size.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
+    /// It is a snapshot of its source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub snapshot: bool,
+    /// Its source is not ready, and until then it is not sent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_source: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceCopy>,
+    /// The certificate digests of the agents that may read it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<String>,
+    /// The volumeUID that the volume had before it first moved. A snapshot has its volume's.
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub pool_name: String,
-    /// The identity of its disk, for a whole disk.
-    #[serde(rename = "diskID", default, skip_serializing_if = "String::is_empty")]
-    pub disk_id: String,
-}
-
-impl VacatedCopy {
-    pub fn of(config: &VolumeConfig) -> Self {
-        let VolumeConfig { version, volume_uid, required_capacity_bytes, pool_name, disk_id, .. } = config.clone();
-        let VolumeReplica { hostname, copy_id, .. } = config.replicas.first().cloned().unwrap_or_default();
-        Self { version: version + 1, hostname, volume_uid, copy_id, required_capacity_bytes, pool_name, disk_id }
-    }
+    pub lineage: String,
+    /// The UID of the last LocalVolumeSnapshotRestore that overwrote it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub restored_by: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -191,8 +183,27 @@ impl VolumeConfig {
             delete: self.delete,
             stop: self.stop,
             limits: self.limits(),
+            encrypted: self.encrypted,
+            snapshot: self.snapshot,
+            origin: self.source.as_ref().map(SourceCopy::origin).transpose()?,
+            readers: self.readers.clone(),
         };
         Ok((replica.hostname.parse()?, order))
+    }
+
+    /// The same for a volume, wherever it has moved, and for its snapshots.
+    pub fn lineage(&self) -> &str {
+        if self.lineage.is_empty() { &self.volume_uid } else { &self.lineage }
+    }
+
+    /// What its user gets.
+    pub fn usable(&self) -> Bytes {
+        Bytes::from_api(self.required_capacity_bytes) - Bytes::header(self.encrypted)
+    }
+
+    pub fn initialize(&mut self, copy: Uuid) {
+        (self.ready_to_initialize, self.initialized) = (true, true);
+        self.replicas.iter_mut().for_each(|replica| replica.copy_id = copy.to_string());
     }
 
     pub fn limits(&self) -> IoLimits {
@@ -205,26 +216,6 @@ impl VolumeConfig {
         (self.iops, self.throughput) = (stored(Bytes(limits.iops)), stored(limits.throughput));
     }
 
-    /// The order that deletes the vacated copy.
-    pub fn vacating_order(&self) -> Option<(NodeName, VolumeOrder)> {
-        let VacatedCopy { version, hostname, volume_uid, copy_id, required_capacity_bytes, pool_name, disk_id } =
-            self.vacated.clone()?;
-        let config = Self {
-            version,
-            volume_name: self.volume_name.clone(),
-            cluster_id: self.cluster_id.clone(),
-            initialized: !copy_id.is_empty(),
-            replicas: vec![VolumeReplica { hostname, copy_id, ..VolumeReplica::default() }],
-            volume_uid,
-            required_capacity_bytes,
-            pool_name,
-            disk_id,
-            delete: true,
-            ..Self::default()
-        };
-        config.order().ok()
-    }
-
     pub fn is_on(&self, node: &NodeName) -> bool {
         self.hostnames().any(|hostname| hostname == node.as_str())
     }
@@ -232,7 +223,11 @@ impl VolumeConfig {
     /// The nodes that hold a copy.
     pub fn hostnames(&self) -> impl Iterator<Item = &str> {
         let vacated = self.vacated.iter().map(|copy| copy.hostname.as_str());
-        self.replicas.iter().map(|replica| replica.hostname.as_str()).chain(vacated)
+        self.replicas
+            .iter()
+            .map(|replica| replica.hostname.as_str())
+            .chain(vacated)
+            .chain(self.incoming.iter().map(|copy| copy.hostname.as_str()))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::config::uuid;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(group = "keelstone.io", version = "v1alpha1", kind = "LocalDisk", shortname = "ld", category = "keelstone")]
-#[kube(doc = "A disk that an agent found. Users set only spec.reserved.")]
+#[kube(doc = "A disk that an agent found. Users set only spec.reserved and spec.drain.")]
 #[kube(status = "LocalDiskStatus", derive = "PartialEq")]
 #[kube(printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"))]
 #[kube(printcolumn(name = "DevicePath", type_ = "string", json_path = ".spec.devicePath"))]
@@ -27,6 +27,9 @@ use crate::config::uuid;
 pub struct LocalDiskSpec {
     /// The node that has the disk.
     pub node_name: String,
+    /// The node that had it before.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pre_node_name: String,
     /// The disk's links, such as those in /dev/disk/by-id.
     pub dev_links: Vec<String>,
     /// The identity written on a claimed disk.
@@ -47,13 +50,13 @@ pub struct LocalDiskSpec {
     /// The disk's size, in bytes.
     #[serde(default)]
     pub capacity: i64,
-    /// local-disk-manager, reserved, or system for a disk that holds something else.
+    /// local-storage, local-disk-manager, reserved, or system for a disk that holds something else.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub owner: String,
     /// Never hand this disk out, to a disk claim or to a new volume.
     #[serde(default)]
     pub reserved: bool,
-    /// Moves the disk's data away. Refused by this release.
+    /// Retires the disk: nothing new lands on it, and its pool's data moves to the other disks. If it is missing, the pool stops waiting for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drain: bool,
     /// Whether the disk is on its node. Unknown while the node's agent does not answer.
@@ -65,11 +68,24 @@ pub struct LocalDiskSpec {
     /// The disk has a partition table, as every claimed disk does.
     #[serde(default)]
     pub partitioned: bool,
+    /// The disk reports its health.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub support_smart: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub smart_info: Option<SmartInfo>,
     /// What the hardware says about itself.
     #[serde(default)]
     pub disk_attributes: DiskAttributes,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<DiskConfig>,
+}
+
+/// What SMART or the NVMe health log says.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SmartInfo {
+    /// Passed or Failed. A disk that has failed gets no new data.
+    pub overall_health: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -125,6 +141,15 @@ pub struct DiskConfig {
     /// The disk has been labelled, and is never labelled anew.
     #[serde(default)]
     pub initialized: bool,
+    /// The class of its LVM pool, or for a whole disk the class that its claim gave it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub class: String,
+    /// It is for an LVM pool.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pooled: bool,
+    /// Follows spec.drain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drain: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,7 +167,10 @@ pub struct LocalDiskStatus {
     /// How much is still to be zeroed before the disk is free.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wiping_bytes: Option<i64>,
-    /// Ready and Accepted.
+    /// How much of it its LVM pool uses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_bytes: Option<i64>,
+    /// Ready; Healthy if the disk says; and Drained while spec.drain is set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -154,6 +182,7 @@ pub enum ClaimState {
     Bound,
     Reserved,
     Unusable,
+    Released,
 }
 
 /// What a LocalDiskClaim wants its disks for.
@@ -179,7 +208,7 @@ impl DiskOwner {
 }
 
 impl LocalDisk {
-    /// What to tell the agent, once the disk is claimed for whole-disk volumes.
+    /// What to tell the agent, once the disk is claimed.
     pub fn order(&self) -> Option<DiskOrder> {
         let config = self.spec.config.as_ref()?;
         Some(DiskOrder {
@@ -189,6 +218,8 @@ impl LocalDisk {
             name: self.name_any(),
             wipe: config.wipe,
             initialized: config.initialized,
+            pool: config.pooled.then(|| config.class.parse()).transpose().ok()?,
+            drain: config.drain,
         })
     }
 }

@@ -23,7 +23,7 @@ pub struct LocalDiskClaimSpec {
     /// A label selector for the nodes whose disks are taken. Set this or nodeName.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<LabelSelector>,
-    /// local-disk-manager for whole-disk volumes, or reserved. This release refuses local-storage.
+    /// local-storage for LVM pools, local-disk-manager for whole-disk volumes, or reserved.
     pub owner: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<DiskDescription>,
@@ -33,7 +33,10 @@ pub struct LocalDiskClaimSpec {
     /// Zero each disk before its first use, even if that is slow.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub wipe: bool,
-    /// Refused by this release.
+    /// HDD, SSD or NVMe: what the disks count as, whatever they say about themselves.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub disk_class: String,
+    /// Instead of disks, takes the free space of this LVM volume group on each of the nodes. Its other volumes are left alone.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub existing_volume_group: String,
     /// The disks taken. Filled in by the controller.
@@ -87,7 +90,7 @@ pub enum DiskClaimState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DiskVerdict {
-    /// The LocalDisk's name.
+    /// The LocalDisk's name, or for existingVolumeGroup the node's.
     pub name: String,
     /// The claim took it.
     pub matched: bool,

@@ -6,7 +6,7 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Accessibility, HostMount, SharedStatus, UnitRecord, VolumeConfig, VolumeQos};
+use crate::{Accessibility, HostMount, SharedStatus, ThinOrigin, UnitRecord, VolumeConfig, VolumeEncrypt, VolumeQos};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, KubeSchema)]
 #[kube(group = "keelstone.io", version = "v1alpha1", kind = "LocalDiskVolume", shortname = "ldv")]
@@ -37,6 +37,13 @@ pub struct LocalDiskVolumeSpec {
     pub can_wipe: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_mount: Option<HostMount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_encrypt: Option<VolumeEncrypt>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thin_origin: Option<ThinOrigin>,
+    /// Keep, or DeleteClaim to have its claim and pod deleted once it is lost and its node is forgotten.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub on_lost: String,
     /// Destroys the data once no pod uses it; the controller then removes this object.
     #[serde(default)]
     pub delete: bool,

@@ -7,24 +7,33 @@
 
 mod class;
 mod config;
+mod copies;
+pub mod csi_snapshots;
 mod disk;
 mod disk_claim;
 mod disk_volume;
 mod installed;
 mod node;
+mod operations;
 mod policy;
+mod pool_settings;
 mod request;
+mod resize_policy;
 mod scalar;
+mod secret;
+mod snapshot;
 mod storage_config;
 mod unit;
 mod volume;
 mod volume_set;
 mod volume_status;
 
-pub use class::{Backing, ClassParameters, Values, policy_names};
-pub use config::{Accessibility, HostMount, VacatedCopy, VolumeConfig, VolumeReplica};
+pub use class::{Backing, ClassParameters, Values, attribute_limits, policy_names, snapshot_room};
+pub use config::{Accessibility, HostMount, VolumeConfig, VolumeReplica};
+pub use copies::{IncomingCopy, SourceCopy, VacatedCopy};
 pub use disk::{
     ClaimState, DiskAttributes, DiskConfig, DiskOwner, DiskPresence, LocalDisk, LocalDiskSpec, LocalDiskStatus,
+    SmartInfo,
 };
 pub use disk_claim::{
     DiskClaimState, DiskDescription, DiskVerdict, LocalDiskClaim, LocalDiskClaimSpec, LocalDiskClaimStatus,
@@ -36,15 +45,24 @@ use keelstone_model::Invalid;
 use kube::CustomResourceExt;
 pub use node::{
     LocalStorageNode, LocalStorageNodeSpec, LocalStorageNodeStatus, NodeFeature, NodeState, NodeTopology, Pool,
-    PoolDisk, UnknownVolume,
+    PoolDisk, ThinPool, UnknownVolume,
+};
+pub use operations::{
+    LocalVolumeMigrate, LocalVolumeMigrateSpec, LocalVolumeMigrateStatus, LocalVolumeSnapshotRestore,
+    LocalVolumeSnapshotRestoreSpec, LocalVolumeSnapshotRestoreStatus, OperationState, OperationStatus,
 };
 pub use policy::{NodeSelection, Rule, Template, VolumePolicy, VolumePolicySpec, VolumePolicyStatus};
+pub use pool_settings::{NodeConfig, ThinPoolSettings, VolumeGroup};
 pub use request::{AnyVolume, VolumeRequest};
+pub use resize_policy::{ResizePolicy, ResizePolicySpec, ResizePolicyStatus};
 pub use scalar::Scalar;
+pub use secret::SecretTemplate;
+pub use snapshot::{LocalVolumeSnapshot, LocalVolumeSnapshotSpec, LocalVolumeSnapshotStatus, SnapshotAttributes};
 pub use storage_config::{Arbiter, ConfigCleanup, StorageConfig, StorageConfigSpec, StorageConfigStatus};
 pub use unit::{UnitRecord, label};
 pub use volume::{
-    CopyStatus, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, ThinOrigin, VolumeEncrypt, VolumeQos, VolumeState,
+    CopyStatus, DataSource, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, ThinOrigin, VolumeEncrypt, VolumeQos,
+    VolumeState,
 };
 pub use volume_set::{
     Awaited, ClaimTemplate, MemberStatus, NodeSet, Override, Rollout, SetCleanup, VolumeSet, VolumeSetSpec,
@@ -72,6 +90,14 @@ pub const CLAIM_UID_ANNOTATION: &str = "keelstone.io/claim-uid";
 pub const STEERED_ANNOTATION: &str = "keelstone.io/steered-to";
 /// On a volume: the trace of its provisioning.
 pub const TRACE_ANNOTATION: &str = "keelstone.io/traceparent";
+/// On a volume that is lost: somebody has said that it will not come back. It is removed if the volume does.
+pub const FORGOTTEN_ANNOTATION: &str = "keelstone.io/forgotten";
+/// On a PersistentVolume: how long it stays once its claim is deleted; until when; and that the time is up.
+pub const RETAIN_FOR_ANNOTATION: &str = "keelstone.io/retain-for";
+pub const DELETE_AFTER_ANNOTATION: &str = "keelstone.io/delete-after";
+pub const EXPIRED_ANNOTATION: &str = "keelstone.io/expired";
+/// Keeps a PersistentVolume that is deleted before its claim from leaking its data.
+pub const PERSISTENT_VOLUME_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
@@ -83,6 +109,10 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         StorageConfig::crd(),
         VolumePolicy::crd(),
         VolumeSet::crd(),
+        LocalVolumeSnapshot::crd(),
+        LocalVolumeSnapshotRestore::crd(),
+        LocalVolumeMigrate::crd(),
+        ResizePolicy::crd(),
     ]
 }
 

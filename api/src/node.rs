@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Accessibility;
+use crate::{Accessibility, NodeConfig, ThinPoolSettings};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, CustomResource, JsonSchema)]
 #[kube(group = "keelstone.io", version = "v1alpha1", kind = "LocalStorageNode", shortname = "lsn")]
@@ -27,9 +27,13 @@ pub struct LocalStorageNodeSpec {
     pub storage_ip: String,
     #[serde(default)]
     pub topogoly: NodeTopology,
-    /// Moves the node's data away. Refused by this release.
+    /// The node takes no new volumes, and each LocalVolume on it moves away once no pod uses it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drain: bool,
+    #[serde(rename = "thinPool", skip_serializing_if = "Option::is_none")]
+    pub thin_pool: Option<ThinPoolSettings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<NodeConfig>,
 }
 
 /// Follows the Node's topology labels.
@@ -60,10 +64,10 @@ pub struct LocalStorageNodeStatus {
     /// Data that has no object. It is kept and uses up space. At most 100 are listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_volumes: Vec<UnknownVolume>,
-    /// What the node's kernel lacks. Volumes that need it go elsewhere. This release's agents report nothing here.
+    /// What the node's kernel lacks. Volumes that need it go elsewhere.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_features: Vec<NodeFeature>,
-    /// Available and Accepted.
+    /// Available and Accepted; ThinPoolClosed while one is; and Drained while spec.drain is set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -80,6 +84,8 @@ pub enum NodeFeature {
     Mirroring,
     Encryption,
     IOLimits,
+    #[serde(rename = "LVM")]
+    Lvm,
 }
 
 // Every field has a default, so that a description for `keelstone plan` can be short.
@@ -94,10 +100,10 @@ pub struct Pool {
     /// Always REGULAR.
     #[serde(rename = "type")]
     pub kind: String,
-    /// The folder of a file pool.
+    /// The folder of a file pool, or the volume groups of an LVM pool.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub path: String,
-    /// The pool's size. A missing disk is not counted.
+    /// The pool's size. A missing or draining disk is not counted, nor the free space of a failing one.
     pub total_capacity_bytes: i64,
     /// Promised to volumes, whether or not they have filled it.
     pub used_capacity_bytes: i64,
@@ -117,9 +123,34 @@ pub struct Pool {
     /// The names of its volumes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<String>,
-    /// The disks that are claimed for whole-disk volumes.
+    /// The disks that are claimed for it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<PoolDisk>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thin_pool: Option<ThinPool>,
+}
+
+/// What an LVM pool has for thin volumes. The thin pool is made with the first of them, and never shrinks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ThinPool {
+    /// Its data space, in bytes.
+    pub size: i64,
+    /// Its metadata space, in bytes.
+    pub metadata_size: i64,
+    /// How much of the data space is in use.
+    pub data_percent: i64,
+    /// How much of the metadata space is in use.
+    pub metadata_percent: i64,
+    /// The sizes of its volumes and snapshots.
+    pub total_provisioned_size: i64,
+    /// The part of it that is not promised, and that only thin volumes can be given.
+    pub spare_bytes: i64,
+    /// What new thin volumes can still be given.
+    pub free_capacity_bytes: i64,
+    /// Why it takes no new volumes.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub closed: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -130,7 +161,7 @@ pub struct PoolDisk {
     /// HDD, SSD or NVMe.
     #[serde(rename = "type")]
     pub class: String,
-    /// The size of a volume on it, which is a little less than its own.
+    /// What it gives, which is a little less than its size.
     pub capacity_bytes: i64,
     /// Available, InUse or Offline.
     pub state: String,

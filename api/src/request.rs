@@ -5,8 +5,8 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 use crate::{
-    Accessibility, Backing, HostMount, LocalDiskVolume, LocalVolume, SharedStatus, UnitRecord, VolumeConfig,
-    refuse_unsupported,
+    Accessibility, Backing, ClassParameters, DataSource, HostMount, LocalDiskVolume, LocalVolume, SharedStatus,
+    ThinOrigin, UnitRecord, VolumeConfig, VolumeEncrypt, refuse_unsupported,
 };
 
 /// What a volume's spec, or a claim, asks for.
@@ -23,9 +23,50 @@ pub struct VolumeRequest {
     pub host_mount: Option<HostMount>,
     /// `namespace/name`, or empty.
     pub claim: String,
+    /// `namespace/name`, for an encrypted volume.
+    pub secret: Option<String>,
+    pub source: Option<DataSource>,
+    pub deletes_lost: bool,
 }
 
 impl VolumeRequest {
+    pub fn new(name: VolumeName, backing: Backing, size: Bytes) -> Self {
+        let (thin, limits, group, accessibility, host_mount, claim, secret, source, deletes_lost) = Default::default();
+        Self {
+            name,
+            backing,
+            size,
+            thin,
+            limits,
+            group,
+            accessibility,
+            host_mount,
+            claim,
+            secret,
+            source,
+            deletes_lost,
+        }
+    }
+
+    /// With what encryption takes.
+    pub fn stored_size(&self) -> Bytes {
+        self.size + Bytes::header(self.secret.is_some())
+    }
+
+    fn with(
+        self,
+        encrypt: Option<&VolumeEncrypt>,
+        origin: Option<&ThinOrigin>,
+        on_lost: &str,
+    ) -> Result<Self, Invalid> {
+        Ok(Self {
+            secret: encrypt.map(VolumeEncrypt::secret).transpose()?.flatten(),
+            source: origin.map(ThinOrigin::source).transpose()?.flatten(),
+            deletes_lost: ClassParameters::read_on_lost(on_lost).map_err(|error| error.at("spec.onLost"))?,
+            ..self
+        })
+    }
+
     pub fn pin(&self) -> Result<Option<NodeName>, Invalid> {
         match self.accessibility.nodes.as_slice() {
             [] => Ok(None),
@@ -37,11 +78,16 @@ impl VolumeRequest {
 
     fn checked(self) -> Result<Self, Invalid> {
         self.pin()?;
-        if self.size > limits::VOLUME_BYTES {
+        if self.stored_size() > limits::VOLUME_BYTES {
             return Err(Invalid(format!("spec.requiredCapacityBytes: the limit is {}", limits::VOLUME_BYTES)));
         }
         if self.claim.len() > 63 + 1 + 253 {
             return Err(Invalid("the claim's name is longer than Kubernetes allows".into()));
+        }
+        if self.secret.is_some() && self.host_mount.is_some() {
+            return Err(Invalid(
+                "spec.hostMount: only a pod can mount an encrypted volume, as only kubelet has its Secret".into(),
+            ));
         }
         let filesystem = self.host_mount.as_ref().map(HostMount::filesystem).transpose()?;
         if let (Some(kind), Backing::Pool(_)) = (filesystem.and_then(|filesystem| filesystem.kind), self.backing) {
@@ -117,19 +163,14 @@ fn name_of(object: &impl ResourceExt) -> Result<VolumeName, Invalid> {
 
 fn pool_request(volume: &LocalVolume) -> Result<VolumeRequest, Invalid> {
     let spec = &volume.spec;
-    let encrypt = spec.volume_encrypt.as_ref();
     refuse_unsupported(&[
         ("spec.replicaNumber", spec.replica_number.is_some_and(|copies| copies > 1), "more than one copy"),
         ("spec.convertible", spec.convertible, "more than one copy"),
-        ("spec.volumeEncrypt", encrypt.is_some_and(|it| it.enable || !it.secret.is_empty()), "encryption"),
-        ("spec.thinOrigin", spec.thin_origin.as_ref().is_some_and(|it| *it != Default::default()), "clones"),
     ])?;
     let class = (!spec.pool_name.trim().is_empty()).then(|| PoolClass::from_pool_name(&spec.pool_name));
     let size = spec.required_capacity_bytes.ok_or_else(|| Invalid("spec.requiredCapacityBytes: set a size".into()))?;
-    Ok(VolumeRequest {
-        name: name_of(volume)?,
-        backing: Backing::Pool(class.transpose().map_err(|error| error.at("spec.poolName"))?),
-        size: Bytes::from_api(size),
+    let backing = Backing::Pool(class.transpose().map_err(|error| error.at("spec.poolName"))?);
+    let request = VolumeRequest {
         thin: spec.thin,
         limits: spec.volume_qos.clone().unwrap_or_default().limits()?,
         group: spec.volumegroup.trim().into(),
@@ -140,22 +181,22 @@ fn pool_request(volume: &LocalVolume) -> Result<VolumeRequest, Invalid> {
         } else {
             format!("{}/{}", spec.pvc_namespace, spec.pvc_name)
         },
-    })
+        ..VolumeRequest::new(name_of(volume)?, backing, Bytes::from_api(size))
+    };
+    request.with(spec.volume_encrypt.as_ref(), spec.thin_origin.as_ref(), &spec.on_lost)
 }
 
 fn disk_request(volume: &LocalDiskVolume) -> Result<VolumeRequest, Invalid> {
     let spec = &volume.spec;
     let size = u64::try_from(spec.required_capacity_bytes.unwrap_or(0))
         .map_err(|_| Invalid("spec.requiredCapacityBytes: a size cannot be negative".into()))?;
-    Ok(VolumeRequest {
-        name: name_of(volume)?,
-        backing: Backing::Disk(PoolClass::from_disk_type(&spec.disk_type).map_err(|error| error.at("spec.diskType"))?),
-        size: Bytes(size),
-        thin: false,
+    let backing = Backing::Disk(PoolClass::from_disk_type(&spec.disk_type).map_err(|error| error.at("spec.diskType"))?);
+    let request = VolumeRequest {
         limits: spec.volume_qos.clone().unwrap_or_default().limits()?,
-        group: String::new(),
         accessibility: spec.accessibility.clone(),
         host_mount: spec.host_mount.clone(),
         claim: spec.persistent_volume_claim_name.clone(),
-    })
+        ..VolumeRequest::new(name_of(volume)?, backing, Bytes(size))
+    };
+    request.with(spec.volume_encrypt.as_ref(), spec.thin_origin.as_ref(), &spec.on_lost)
 }

@@ -1,6 +1,6 @@
 //! LocalVolume.
 
-use keelstone_model::{Bytes, Invalid, IoLimits};
+use keelstone_model::{Bytes, Invalid, IoLimits, object_name, one_of};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ use crate::{Accessibility, HostMount, SharedStatus, UnitRecord, Values, VolumeCo
 #[x_kube(validation = Rule::new("self.delete || !oldSelf.delete").message("spec.delete cannot be taken back"))]
 #[serde(rename_all = "camelCase")]
 pub struct LocalVolumeSpec {
-    /// The size asked for. It is rounded up to 4 MiB.
+    /// The size asked for. It is rounded up to 4 MiB, and can be raised but not lowered.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 4_194_304))]
     pub required_capacity_bytes: Option<i64>,
@@ -54,13 +54,16 @@ pub struct LocalVolumeSpec {
     pub volume_qos: Option<VolumeQos>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume_encrypt: Option<VolumeEncrypt>,
-    /// In a file pool, a sparse file. It is still charged in full.
+    /// A thin logical volume; or in a file pool a sparse file, which is still charged in full.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub thin: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thin_origin: Option<ThinOrigin>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_mount: Option<HostMount>,
+    /// Keep, or DeleteClaim to have its claim and pod deleted once it is lost and its node is forgotten.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub on_lost: String,
     /// Destroys the data once no pod uses it; the controller then removes this object.
     #[serde(default)]
     pub delete: bool,
@@ -70,7 +73,7 @@ pub struct LocalVolumeSpec {
     pub config: Option<VolumeConfig>,
 }
 
-/// I/O limits. This release delivers them to the agent, which does not enforce them yet.
+/// Limits on the I/O of pods, for reads and for writes each. They can be changed at any time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VolumeQos {
@@ -97,7 +100,7 @@ impl VolumeQos {
     }
 }
 
-/// Encryption. Refused by this release.
+/// Encryption, which cannot be changed later.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VolumeEncrypt {
@@ -107,9 +110,23 @@ pub struct VolumeEncrypt {
     #[serde(rename = "type")]
     #[schemars(extend("enum" = ["LUKS"]))]
     pub kind: String,
-    /// A Secret, as namespace/name.
+    /// The Secret whose entry key is the passphrase, as namespace/name. Kubelet reads the one that the PersistentVolume names.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub secret: String,
+}
+
+impl VolumeEncrypt {
+    pub fn with(secret: &str) -> Self {
+        Self { enable: true, secret: secret.into(), ..Self::default() }
+    }
+
+    pub(crate) fn secret(&self) -> Result<Option<String>, Invalid> {
+        match (self.enable, self.secret.trim()) {
+            (false, "") => Ok(None),
+            (true, secret) if !secret.is_empty() => Ok(Some(secret.into())),
+            _ => Err(Invalid("spec.volumeEncrypt: set both enable and secret, or neither".into())),
+        }
+    }
 }
 
 impl Default for VolumeEncrypt {
@@ -118,16 +135,41 @@ impl Default for VolumeEncrypt {
     }
 }
 
-/// What a clone starts from. Refused by this release.
+/// What the volume starts from, thin or not.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ThinOrigin {
     /// volume or snapshot.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub origin_type: String,
-    /// The name of the volume or snapshot.
+    /// The name of the LocalVolume or LocalVolumeSnapshot.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub origin_id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DataSource {
+    Volume(String),
+    Snapshot(String),
+}
+
+impl ThinOrigin {
+    pub fn of(source: &DataSource) -> Self {
+        match source {
+            DataSource::Volume(name) => Self { origin_type: "volume".into(), origin_id: name.clone() },
+            DataSource::Snapshot(name) => Self { origin_type: "snapshot".into(), origin_id: name.clone() },
+        }
+    }
+
+    pub(crate) fn source(&self) -> Result<Option<DataSource>, Invalid> {
+        if self.origin_type.trim().is_empty() && self.origin_id.trim().is_empty() {
+            return Ok(None);
+        }
+        let is_volume = one_of(&self.origin_type, &[("volume", true), ("snapshot", false)]);
+        let is_volume = is_volume.map_err(|error| error.at("spec.thinOrigin.originType"))?;
+        let name = object_name(&self.origin_id).map_err(|error| error.at("spec.thinOrigin.originId"))?;
+        Ok(Some(if is_volume { DataSource::Volume(name) } else { DataSource::Snapshot(name) }))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

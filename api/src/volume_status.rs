@@ -19,6 +19,12 @@ pub struct SharedStatus {
     /// Its inodes in use, as last measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_inode: Option<i64>,
+    /// What is left to zero, while it is being deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wiping_bytes: Option<i64>,
+    /// How far a restore, clone or rollback has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_bytes: Option<i64>,
     /// Where pods and spec.hostMount have it mounted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mount_points: Vec<MountPoint>,

@@ -1,16 +1,16 @@
-//! The controller's state, what wakes each task, and the loop that runs them.
+//! The controller's state, and the loop that runs its tasks.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_model::{Down, Envelope, NodeName, Uuid};
-use keelstone_placement::{Candidate, Space, class_name, volume_name};
+use keelstone_placement::{Candidate, Space};
 
-use crate::claims;
-use crate::cluster::{Cache, Change, Event, Events, Key, Kind, Object, Watched, Write, Writes, handle, names};
+use crate::claims::Rebuilding;
+use crate::cluster::{Cache, Change, Event, Events, Key, Kind, Object, Watched, Write, Writes};
 use crate::fleet::Fleet;
 use crate::planning::Planning;
 use crate::status::Budget;
@@ -40,11 +40,19 @@ pub struct CrdLook {
     pub are_leaving: bool,
 }
 
+/// Deletes, without grace, the pods that use a claim and are no newer than its deletion. It may be lost.
+#[derive(Clone, Debug)]
+pub struct Eviction {
+    pub claim: Key,
+    pub deleted_at: Time,
+}
+
 #[derive(Default)]
 pub struct Output {
     /// Each must be answered through [`Controller::written`].
     pub writes: Vec<Write>,
     pub events: Vec<Event>,
+    pub evictions: Vec<Eviction>,
     pub messages: Vec<(NodeName, Envelope<Down>)>,
 }
 
@@ -62,6 +70,8 @@ pub struct Controller {
     pub crds: Option<CrdLook>,
     /// What is kept in memory about an object. Losing it costs only time.
     pub(crate) notes: BTreeMap<Key, Notes>,
+    /// By namespace.
+    pub(crate) rebuilding: BTreeMap<String, Rebuilding>,
     pub(crate) output: Output,
     started: (Instant, Timestamp),
     ids_made: u128,
@@ -83,6 +93,7 @@ impl Controller {
             planning: Planning::default(),
             crds: None,
             notes: BTreeMap::new(),
+            rebuilding: BTreeMap::new(),
             output: Output::default(),
             started: (now, date),
             ids_made: 0,
@@ -165,97 +176,30 @@ impl Controller {
                 Kind::Set => self.reconcile_set(&key),
                 Kind::Config => self.show_config(&key),
                 Kind::Policy => self.show_policy(&key),
+                Kind::Snapshot => self.reconcile_snapshot(&key),
+                Kind::SnapshotContent => self.reconcile_content(&key),
+                Kind::VolumeSnapshot => self.protect_snapshot(&key),
+                Kind::Move => self.reconcile_move(&key),
+                Kind::Restore => self.reconcile_restore(&key),
+                Kind::ResizePolicy => self.show_resize_policy(&key),
                 Kind::Node | Kind::Class | Kind::Capacity | Kind::Disk | Kind::StorageNode => {}
+                Kind::Namespace | Kind::Attributes | Kind::SnapshotClass => {}
             },
-        }
-    }
-
-    pub(crate) fn wake(&mut self, key: Key) {
-        self.tasks.add(Task::Object(key), self.now);
-    }
-
-    pub(crate) fn wake_volume(&mut self, name: &str) {
-        for key in Key::of_volume(name).into_iter().filter(|key| self.cache.object(key).is_some()).collect::<Vec<_>>() {
-            self.wake(key);
-        }
-    }
-
-    /// Everything about a node is in question.
-    pub(crate) fn wake_node(&mut self, node: &NodeName) {
-        self.planning.outdated.insert(Key::global(Kind::Node, node.as_str()));
-        for key in self.cache.on(node).map(Object::key).collect::<Vec<_>>() {
-            self.wake(key);
-        }
-        self.wake_disks(node, self.now);
-        self.tasks.add(Task::Summary(node.clone()), self.now);
-    }
-
-    pub(crate) fn wake_disks(&mut self, node: &NodeName, at: Instant) {
-        self.tasks.add(Task::Disks(node.clone()), at);
-        self.tasks.add(Task::Summary(node.clone()), at + SUMMARY_DELAY);
-    }
-
-    fn wake_for(&mut self, object: &Object) {
-        let key = object.key();
-        self.wake(key.clone());
-        let named = names(object);
-        let nodes: Vec<NodeName> = match key.kind {
-            Kind::Node | Kind::StorageNode => key.name.parse().into_iter().collect(),
-            _ => named.iter().filter(|it| it.kind == Kind::Node).filter_map(|it| it.name.parse().ok()).collect(),
-        };
-        for node in &nodes {
-            self.tasks.add(Task::Summary(node.clone()), self.now + SUMMARY_DELAY);
-            match key.kind {
-                Kind::Node => self.wake_node(node),
-                Kind::Disk | Kind::DiskVolume => self.wake_disks(node, self.now),
-                _ => {}
-            }
-            if matches!(key.kind, Kind::StorageNode | Kind::Volume | Kind::DiskVolume | Kind::Disk) {
-                self.fleet.expect(node);
-            }
-        }
-        match object {
-            Object::Node(_) | Object::Pod(_) => named.into_iter().for_each(|key| match key.kind {
-                Kind::Volume => self.wake_volume(&key.name),
-                _ => self.wake(key),
-            }),
-            Object::Class(_) => self.wake_for_class(&key.name),
-            Object::Claim(claim) => {
-                self.wake_volume(&volume_name(claim));
-                self.wake_sets_of(&key);
-                let pods: Vec<Object> = self.cache.naming(&key).cloned().collect();
-                pods.iter().for_each(|pod| self.wake_for(pod));
-            }
-            Object::PersistentVolume(volume) => handle(volume).into_iter().for_each(|name| self.wake_volume(name)),
-            Object::Volume(_) | Object::DiskVolume(_) => {
-                self.wake_volume(&key.name);
-                let claim = object.volume().and_then(claims::claim_key);
-                claim.iter().for_each(|claim| self.wake_sets_of(claim));
-                let naming = self.cache.naming(&Key::global(Kind::Volume, &key.name)).map(Object::key);
-                naming.chain(claim).collect::<Vec<_>>().into_iter().for_each(|key| self.wake(key));
-            }
-            Object::Disk(_) => {
-                let volumes = nodes.iter().flat_map(|node| self.cache.on(node)).map(Object::key);
-                let volumes: Vec<Key> = volumes.filter(|key| key.kind == Kind::DiskVolume).collect();
-                volumes.into_iter().for_each(|key| self.wake(key));
-            }
-            Object::Capacity(_) | Object::DiskClaim(_) | Object::StorageNode(_) => {}
-            Object::Set(set) => self.wake_stopped(set),
-            Object::Config(_) | Object::Policy(_) => {}
-        }
-    }
-
-    fn wake_for_class(&mut self, class: &str) {
-        let is_waiting = |claim: &PersistentVolumeClaim| !claims::is_bound(claim) && class_name(claim) == class;
-        for claim in self.cache.all().filter(|claim| is_waiting(claim)).collect::<Vec<_>>() {
-            self.wake(claim.key());
-            self.wake_volume(&volume_name(&claim));
         }
     }
 
     pub(crate) fn new_id(&mut self) -> Uuid {
         self.ids_made += 1;
         Uuid::from_u128(self.settings.seed.as_u128().wrapping_add(self.ids_made))
+    }
+
+    /// Runs the current task again at that date. Returns whether it has come.
+    pub(crate) fn is_past(&mut self, date: Timestamp) -> bool {
+        let left = Duration::try_from(date.duration_since(self.date().0)).unwrap_or_default();
+        if !left.is_zero() {
+            self.tasks.repeat(self.now + left.min(Duration::from_hours(1)));
+        }
+        left.is_zero()
     }
 
     pub(crate) fn date(&self) -> Time {

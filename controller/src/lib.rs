@@ -10,12 +10,17 @@ pub mod daemon;
 mod disks;
 mod figures;
 mod fleet;
+mod moves;
+mod operations;
 mod planning;
+mod pools;
 mod sets;
+mod snapshots;
 mod space;
 mod status;
 mod tasks;
 mod volumes;
+mod waking;
 
-pub use controller::{Controller, CrdLook, Output, Settings};
+pub use controller::{Controller, CrdLook, Eviction, Output, Settings};
 pub use fleet::Dropped;

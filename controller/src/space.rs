@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Node;
-use keelstone_api::{LocalDisk, LocalStorageNode};
+use keelstone_api::{LocalDisk, LocalStorageNode, LocalVolumeSnapshot, NodeFeature};
 use keelstone_model::{
-    Bytes, CopyState, DiskState, DiskUse, Home, NodeName, PoolClass, Problem, Uuid, VolumeName, VolumeReport,
+    Bytes, CopyState, DiskState, DiskUse, Feature, Home, NodeName, PoolClass, PoolReport, Problem, ThinReport, Uuid,
+    VolumeName, VolumeReport,
 };
-use keelstone_placement::{Candidate, FreeDisk, Need, Space};
+use keelstone_placement::{Candidate, FreeDisk, Need, Space, ThinRoom};
 
 use crate::Controller;
 use crate::cluster::Object;
@@ -18,6 +19,7 @@ pub(crate) struct Tenant {
     pub name: VolumeName,
     pub home: Home,
     pub size: Bytes,
+    pub thin: bool,
     /// Found on disk, with no object.
     pub is_unknown: bool,
 }
@@ -31,25 +33,36 @@ impl Controller {
             let is_there = |report: &&VolumeReport| report.copy.is_some() && report.state != CopyState::Missing;
             for report in mirror.volumes().filter(is_there) {
                 let (name, home, size) = (report.name.clone(), report.home, report.size);
-                tenants.insert(report.id, Tenant { name, home, size, is_unknown: true });
+                tenants.insert(report.id, Tenant { name, home, size, thin: report.thin, is_unknown: true });
             }
             for disk in mirror.disks() {
                 if let DiskState::Claimed { id, usable, usage: DiskUse::Volume { id: volume, name }, .. } = &disk.state
                 {
                     tenants.insert(
                         *volume,
-                        Tenant { name: name.clone(), home: Home::Disk(*id), size: *usable, is_unknown: true },
+                        Tenant {
+                            name: name.clone(),
+                            home: Home::Disk(*id),
+                            size: *usable,
+                            thin: false,
+                            is_unknown: true,
+                        },
                     );
                 }
             }
         }
-        let configs = self.cache.on(node).chain(self.writes.volumes()).filter_map(|it| Object::volume(it)?.config());
+        let configs = self.cache.on(node).chain(self.writes.volumes()).filter_map(Object::config);
         for config in configs.filter(|config| config.is_on(node)) {
-            let orders = config.order().into_iter().chain(config.vacating_order());
-            for (_, order) in orders.filter(|(at, _)| at == node) {
+            for (_, order) in config.orders().filter(|(at, _)| at == node) {
                 tenants.insert(
                     order.id,
-                    Tenant { name: order.name, home: order.home, size: order.size, is_unknown: false },
+                    Tenant {
+                        name: order.name,
+                        home: order.home,
+                        size: order.size,
+                        thin: order.thin,
+                        is_unknown: false,
+                    },
                 );
             }
         }
@@ -61,7 +74,9 @@ impl Controller {
         let mut space = self.unreserved_space(node);
         for need in self.reservations(node) {
             match need {
-                Need::Pool(class, size) => space.charge(Home::Pool(class), size.whole_extents()),
+                Need::Pool(class, size) | Need::Thin(class, size) => {
+                    space.charge(Home::Pool(class), matches!(need, Need::Thin(..)), size.whole_extents());
+                }
                 Need::Disk(..) => drop(space.take(need)),
             }
         }
@@ -78,24 +93,49 @@ impl Controller {
             return Space { pools: pools.collect(), ..Space::default() };
         };
         let pools = mirror.node().into_iter().flat_map(|report| &report.pools);
+        let limits =
+            self.cache.get::<LocalStorageNode>("", node.as_str()).map(|it| it.thin_limits()).unwrap_or_default();
+        let room = |thin: &ThinReport| ThinRoom { limits, spare: thin.held, is_closed: thin.closed.is_some() };
+        let held = |pool: &PoolReport| pool.thin.as_ref().map_or(Bytes::ZERO, |thin| thin.held);
         let mut space = Space {
-            pools: pools.map(|pool| (pool.class, pool.total)).collect(),
+            pools: pools.clone().map(|pool| (pool.class, pool.total - held(pool))).collect(),
+            thin: pools.filter_map(|pool| Some((pool.class, room(pool.thin.as_ref()?)))).collect(),
             disks: self.cache.all_on::<LocalDisk>(node).iter().filter_map(|disk| free_disk(disk, mirror)).collect(),
             volumes: 0,
         };
-        self.tenants(node).values().for_each(|tenant| space.charge(tenant.home, tenant.size));
+        for (id, tenant) in self.tenants(node) {
+            // An LVM pool's total has lost what the volumes on a missing disk took.
+            let is_lvm = matches!(tenant.home, Home::Pool(class) if space.thin.contains_key(&class));
+            let is_gone = |it: &VolumeReport| {
+                it.state == CopyState::Missing || (it.state == CopyState::Lost && !self.is_snapshot(it))
+            };
+            let size = if is_lvm && mirror.volume(id).is_some_and(is_gone) { Bytes::ZERO } else { tenant.size };
+            space.charge(tenant.home, tenant.thin, size);
+        }
         space
+    }
+
+    /// One that has overflowed still takes its room.
+    fn is_snapshot(&self, report: &VolumeReport) -> bool {
+        self.cache.get::<LocalVolumeSnapshot>("", report.name.as_str()).is_some()
     }
 
     pub(crate) fn candidate(&self, name: &NodeName) -> Option<Candidate> {
         let node = self.cache.get::<Node>("", name.as_str())?;
-        let status = self.cache.get::<LocalStorageNode>("", name.as_str());
-        let lacks =
-            status.iter().flat_map(|it| &it.status).flat_map(|status| status.missing_features.clone()).collect();
         Some(Candidate {
-            lacks,
+            lacks: self.lacks(name),
+            is_draining: self.cache.get::<LocalStorageNode>("", name.as_str()).is_some_and(|it| it.spec.drain),
             ..Candidate::new(name.clone(), &node, self.fleet.live(name).is_some(), self.space(name))
         })
+    }
+
+    pub(crate) fn lacks(&self, node: &NodeName) -> Vec<NodeFeature> {
+        let feature = |feature: &Feature| match feature {
+            Feature::Lvm => NodeFeature::Lvm,
+            Feature::Encryption => NodeFeature::Encryption,
+            Feature::IoLimits => NodeFeature::IOLimits,
+        };
+        self.fleet.node(node).into_iter().flat_map(|report| &report.lacks).map(feature).collect()
     }
 
     /// Refuses a name that data on some node still carries, so that an empty volume never stands in for it.
@@ -112,11 +152,12 @@ impl Controller {
 }
 
 fn free_disk(disk: &LocalDisk, mirror: &Mirror) -> Option<FreeDisk> {
-    let order = disk.order().filter(|order| order.initialized && !disk.spec.reserved)?;
-    let report = mirror.disk(&order.name)?;
+    let order = disk.order().filter(|order| order.initialized && order.pool.is_none())?;
+    let report =
+        mirror.disk(&order.name).filter(|it| it.failure().is_none() && !disk.spec.reserved && !disk.spec.drain)?;
     match report.state {
         DiskState::Claimed { id, usable, usage: DiskUse::Free, .. } if id == order.id => {
-            Some(FreeDisk { name: order.name, id, class: report.hardware.class, size: usable })
+            Some(FreeDisk { name: order.name, id, class: disk.spec.disk_attributes.class.parse().ok()?, size: usable })
         }
         _ => None,
     }

@@ -8,15 +8,17 @@ mod names;
 mod order;
 mod report;
 mod text;
+mod thin;
 mod units;
 
 pub use bus::{Digest, Down, Envelope, Page, Revised, Session, Trace, Up, UpBody};
 pub use names::{DRIVER, NodeName, TOPOLOGY_KEY, VolumeName, object_name, short_hash};
-pub use order::{DiskOrder, Filesystem, Home, IoLimits, Order, VolumeOrder};
+pub use order::{DiskOrder, Filesystem, Home, IoLimits, NodeOrder, Order, Origin, Peer, SharedGroup, VolumeOrder};
 pub use report::{
-    Access, ClaimReport, Content, CopyState, DiskReport, DiskState, DiskUse, Hardware, MountReport, NodeReport,
-    PoolReport, Problem, Report, ReportKey, Usage, VolumeReport, plain_wwn,
+    Access, ClaimReport, Content, CopyState, DiskReport, DiskState, DiskUse, Feature, GroupReport, Hardware, Health,
+    MountReport, NodeReport, PoolReport, Problem, Report, ReportKey, ThinReport, Usage, VolumeReport, plain_wwn,
 };
 pub use text::{Invalid, one_of};
+pub use thin::ThinLimits;
 pub use units::{Bytes, FsKind, PoolClass, Version};
 pub use uuid::Uuid;

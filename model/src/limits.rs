@@ -31,3 +31,11 @@ pub const PLAN_INPUT: Bytes = Bytes::mib(64);
 pub const PLAN_OBJECTS: usize = 100_000;
 /// Volumes in a pool are whole multiples of this.
 pub const EXTENT: Bytes = Bytes::mib(4);
+/// An encrypted volume takes this much more than it gives.
+pub const LUKS_HEADER: Bytes = Bytes::mib(4);
+pub const PASSPHRASE_BYTES: usize = 4096;
+/// The volume groups that a node reports, and that claims may name on it.
+pub const GROUPS_PER_NODE: usize = 32;
+/// Copies that one node takes in at once, and volumes' groups that leave it at once.
+pub const COPIES_AT_ONCE: usize = 4;
+pub const RETENTION: std::time::Duration = std::time::Duration::from_hours(366 * 24);

@@ -5,13 +5,14 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Bytes, FsKind, Invalid, PoolClass, Version, VolumeName, limits};
+use crate::{Bytes, FsKind, Invalid, PoolClass, ThinLimits, Version, VolumeName, limits};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Order {
     Volume(VolumeOrder),
     Disk(DiskOrder),
+    Node(NodeOrder),
 }
 
 impl Order {
@@ -19,6 +20,8 @@ impl Order {
         match self {
             Self::Volume(order) => order.id,
             Self::Disk(order) => order.id,
+            // A node has one, whatever becomes of its object.
+            Self::Node(_) => Uuid::nil(),
         }
     }
 
@@ -26,6 +29,7 @@ impl Order {
         match self {
             Self::Volume(order) => order.version,
             Self::Disk(order) => order.version,
+            Self::Node(order) => order.version,
         }
     }
 }
@@ -50,6 +54,44 @@ pub struct VolumeOrder {
     pub stop: bool,
     #[serde(default, skip_serializing_if = "IoLimits::are_none")]
     pub limits: IoLimits,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub encrypted: bool,
+    /// It is a snapshot of its origin and is never mounted. Its `size` is the room that it may take.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub snapshot: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    /// The keys of the agents that may read it, while it cannot change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<String>,
+}
+
+impl VolumeOrder {
+    /// What its user gets.
+    pub fn usable(&self) -> Bytes {
+        self.size - Bytes::header(self.encrypted)
+    }
+}
+
+/// The copy whose bytes a volume or snapshot is to hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// Rises with each filling of one copy, so that none is done twice.
+    pub job: Version,
+    pub id: Uuid,
+    pub copy: Uuid,
+    pub class: PoolClass,
+    /// `None` if it is on the same node.
+    pub peer: Option<Peer>,
+}
+
+/// Where an agent lends its copies.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peer {
+    /// An IP address and a port.
+    pub endpoint: String,
+    /// The SHA-256 of its certificate, in Base64. Each run of an agent has a new one.
+    pub key: String,
 }
 
 /// The most operations and bytes a second. Zero is no limit.
@@ -73,7 +115,7 @@ pub enum Home {
     Disk(Uuid),
 }
 
-/// Takes a disk for whole-disk volumes.
+/// Takes a disk for whole-disk volumes or for an LVM pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskOrder {
@@ -85,6 +127,29 @@ pub struct DiskOrder {
     pub wipe: bool,
     /// The disk was labelled once. A blank disk in its place is another disk.
     pub initialized: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolClass>,
+    /// Take it out of its pool: move its data to the other disks, or if it is missing, stop waiting for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drain: bool,
+}
+
+/// The settings of a node's LVM pools.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeOrder {
+    /// The UID of the LocalStorageNode, whose versions start anew if it is made again.
+    pub object: Uuid,
+    pub version: Version,
+    pub cluster: Uuid,
+    pub thin: ThinLimits,
+    pub groups: Vec<SharedGroup>,
+}
+
+/// Somebody else's volume group, whose free space joins a pool.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedGroup {
+    pub name: String,
+    pub class: PoolClass,
 }
 
 /// How to mount a volume as a filesystem.

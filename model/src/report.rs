@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Bytes, Filesystem, FsKind, Home, PoolClass, Version, VolumeName, limits};
+use crate::{Bytes, Filesystem, FsKind, Home, Peer, PoolClass, Version, VolumeName, limits};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Report {
@@ -44,14 +44,17 @@ impl Report {
         let said = |problem: &Problem| problem.reason.len() + problem.message.len();
         match self {
             Self::Node(_) => limits::REPORT_BYTES,
-            Self::Claim(claim) => claim.problem.as_ref().map_or(0, said),
-            Self::Disk(DiskReport { path, links, hardware: it, state, .. }) => {
+            Self::Claim(claim) => claim.name.len() + claim.problem.as_ref().map_or(0, said),
+            Self::Disk(DiskReport { path, links, hardware: it, state, health, .. }) => {
                 let texts = [path, &it.serial, &it.wwn, &it.location, &it.vendor, &it.model, &it.protocol];
                 let problem = if let DiskState::Unusable { problem, .. } = state { said(problem) } else { 0 };
+                let problem = problem + health.as_ref().and_then(|it| it.failure.as_ref()).map_or(0, String::len);
                 texts.into_iter().chain(links).map(|text| text.len() + size_of::<String>()).sum::<usize>() + problem
             }
-            Self::Volume(VolumeReport { problem, device, mounts, .. }) => {
-                problem.as_ref().map_or(0, said) + device.len() + mounts.iter().map(MountReport::weight).sum::<usize>()
+            Self::Volume(VolumeReport { problem, hindrance, device, mounts, .. }) => {
+                problem.iter().chain(hindrance).map(said).sum::<usize>()
+                    + device.len()
+                    + mounts.iter().map(MountReport::weight).sum::<usize>()
             }
         }
     }
@@ -69,13 +72,23 @@ impl fmt::Display for ReportKey {
 }
 
 /// Why something waits or has failed, in the form of a Kubernetes condition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Problem {
     pub reason: String,
     pub message: String,
 }
 
 impl Problem {
+    /// Work that is under way, as opposed to trouble.
+    pub fn is_progress(&self) -> bool {
+        ["Copying", "Deleting", "Draining", "Joining", "Wiping"].contains(&self.reason.as_str())
+    }
+
+    pub fn copying() -> Self {
+        Self::new("Copying", "its data is being copied")
+    }
+
     pub fn new(reason: &str, message: impl fmt::Display) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(limits::PROBLEM_BYTES));
@@ -87,15 +100,65 @@ impl Problem {
 pub struct NodeReport {
     pub address: String,
     pub pools: Vec<PoolReport>,
+    /// `None` without a storage address.
+    pub peer: Option<Peer>,
+    pub lacks: Vec<Feature>,
+    /// The node order that it holds.
+    pub order: Option<(Uuid, Version)>,
+    pub groups: Vec<GroupReport>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Feature {
+    Lvm,
+    Encryption,
+    IoLimits,
+}
+
+/// A volume group that Keelstone did not make.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupReport {
+    pub name: String,
+    /// That of its pool, or until it has one, of its first disk.
+    pub class: PoolClass,
+    pub is_in_pool: bool,
+    pub problem: Option<Problem>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolReport {
     pub class: PoolClass,
+    /// A file pool's folder, or the names of an LVM pool's volume groups.
     pub path: String,
     /// The most that all volumes in the pool may add up to.
     pub total: Bytes,
     pub problem: Option<Problem>,
+    /// Every LVM pool has this, also before its thin pool is made, and no file pool does.
+    pub thin: Option<ThinReport>,
+    /// Space that belongs to no volume and is still to be zeroed.
+    pub wiping: Bytes,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ThinReport {
+    /// The part of the pool's total that only thin volumes can use.
+    pub held: Bytes,
+    pub data: Bytes,
+    pub metadata: Bytes,
+    pub data_percent: u32,
+    pub metadata_percent: u32,
+    /// Why it takes no new volumes.
+    pub closed: Option<Problem>,
+}
+
+/// What SMART or an NVMe health log says.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    pub failure: Option<String>,
+    pub celsius: Option<u64>,
+    pub worn_percent: Option<u64>,
+    /// Reallocated sectors, grown defects or media errors.
+    pub defects: Option<u64>,
 }
 
 /// What a device says about itself. Any text may be empty.
@@ -127,6 +190,13 @@ pub struct DiskReport {
     pub minor: u32,
     pub hardware: Hardware,
     pub state: DiskState,
+    pub health: Option<Health>,
+}
+
+impl DiskReport {
+    pub fn failure(&self) -> Option<&str> {
+        self.health.as_ref()?.failure.as_deref()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -141,6 +211,7 @@ pub enum DiskUse {
     Free,
     Volume { id: Uuid, name: VolumeName },
     Wiping { left: Bytes },
+    Pooled(PoolClass),
 }
 
 /// An agent's answer to a disk order.
@@ -149,6 +220,10 @@ pub struct ClaimReport {
     pub id: Uuid,
     pub version: Version,
     pub problem: Option<Problem>,
+    /// The LocalDisk's name.
+    pub name: String,
+    /// While it is in a volume group, even if it is missing: the pool, and how much of the disk is in use.
+    pub pooled: Option<(PoolClass, Bytes)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -169,6 +244,51 @@ pub struct VolumeReport {
     pub device: String,
     pub mounts: Vec<MountReport>,
     pub usage: Option<Usage>,
+    pub thin: bool,
+    /// Why a part of the order is not carried out, although the volume can be used.
+    pub hindrance: Option<Problem>,
+    /// The last job that filled it.
+    pub filled: Option<Version>,
+    /// How far a filling has come.
+    pub copied: Option<Bytes>,
+    /// What is left to zero before it is deleted.
+    pub wiping: Bytes,
+    /// A pod has lately been refused because the volume is stopped.
+    pub is_wanted: bool,
+}
+
+impl VolumeReport {
+    /// One that says nothing yet.
+    pub fn new(id: Uuid, name: VolumeName, home: Home, size: Bytes) -> Self {
+        let (version, problem, copy, cluster, content, device, mounts, usage) = Default::default();
+        let (thin, hindrance, filled, copied, wiping, is_wanted) = Default::default();
+        Self {
+            id,
+            name,
+            version,
+            state: CopyState::Pending,
+            problem,
+            home,
+            size,
+            copy,
+            cluster,
+            content,
+            device,
+            mounts,
+            usage,
+            thin,
+            hindrance,
+            filled,
+            copied,
+            wiping,
+            is_wanted,
+        }
+    }
+
+    /// Nothing has it attached.
+    pub fn is_idle(&self) -> bool {
+        self.mounts.is_empty() && self.device.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,6 +29,16 @@ impl Bytes {
         Self(self.0.checked_next_multiple_of(limits::EXTENT.0).unwrap_or(u64::MAX))
     }
 
+    /// What encryption takes from a volume.
+    pub fn header(is_encrypted: bool) -> Self {
+        if is_encrypted { limits::LUKS_HEADER } else { Self::ZERO }
+    }
+
+    /// This as a whole percentage of `all`, rounded down.
+    pub fn percent_of(self, all: Self) -> u32 {
+        (u128::from(self.0) * 100 / u128::from(all.0.max(1))).try_into().unwrap_or(u32::MAX)
+    }
+
     pub fn round_down(self, unit: Self) -> Self {
         Self(self.0 - self.0 % unit.0)
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use keelstone_model::Bytes;
 use keelstone_proto::csi::{CsiError, MountRequest, NodeVolumes, Stats};
 use tokio::sync::{mpsc, oneshot};
 
@@ -46,5 +47,12 @@ impl NodeVolumes for Calls {
     async fn stats(&self, volume: &str, path: &Path) -> Result<Stats, CsiError> {
         let stats = self.ask(volume, Request::Stats(resolve(path).await)).await?;
         stats.ok_or_else(|| CsiError::Failed("the volume was not measured".into()))
+    }
+
+    async fn expand(&self, volume: &str, size: Bytes) -> Result<Bytes, CsiError> {
+        match self.ask(volume, Request::Expand(size)).await? {
+            Some(Stats::Block(size)) => Ok(size),
+            _ => Err(CsiError::Failed("the volume was not measured".into())),
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! Connects the agent to the bus, kubelet, udev and the clock.
 
 use std::collections::HashMap;
+use std::net::TcpListener;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use keelstone_model::{DRIVER, Down, NodeName, Session, Up};
+use keelstone_model::{DRIVER, Down, NodeName, Peer, Session, Up};
 use keelstone_proto::bus::{Bus, Link, Login, Received, Trust};
 use keelstone_proto::csi::{serve_node, serve_registration};
 use keelstone_telemetry::{Check, Metrics, Monitor};
@@ -17,6 +18,7 @@ use crate::csi::{Call, Calls};
 use crate::figures;
 use crate::host::Host;
 use crate::ledger::Entry;
+use crate::lending::{self, Question};
 use crate::linux::{Linux, hot_plug_events};
 use crate::options::Options;
 use crate::reconcile::{Agent, Answer, CallId, Finished, Settings};
@@ -28,7 +30,7 @@ const EXIT_GRACE: Duration = Duration::from_secs(5);
 /// Runs until SIGTERM or SIGINT, and leaves every mount and device as it is.
 pub async fn run(options: Options, Monitor { health, metrics }: Monitor) -> anyhow::Result<()> {
     let mut terminated = pin!(keelstone_telemetry::terminated()?);
-    let (host, settings, ledger) = tokio::select! {
+    let (host, settings, ledger, listener) = tokio::select! {
         () = &mut terminated => return Ok(()),
         opened = health.insist(async || open(&options)) => opened,
     };
@@ -36,6 +38,9 @@ pub async fn run(options: Options, Monitor { health, metrics }: Monitor) -> anyh
     let mut device_events = hot_plug_events().context("cannot listen for udev events")?;
     let session = Session(host.random_id().as_u64_pair().1);
     let agent = Agent::new(settings, session, ledger, Instant::now());
+
+    let (asking, mut questions) = mpsc::channel(16);
+    listener.into_iter().for_each(|listener| lending::serve(listener, host.clone(), asking.clone()));
 
     let (calls, mut incoming) = mpsc::channel(64);
     let socket = root.join("plugins").join(DRIVER).join("csi.sock");
@@ -63,6 +68,7 @@ pub async fn run(options: Options, Monitor { health, metrics }: Monitor) -> anyh
             error = &mut registration => bail!("cannot offer the driver to kubelet: {error}"),
             Some(finished) = daemon.jobs.join_next() => daemon.agent.finish(finished?, Instant::now()),
             Some(call) = incoming.recv() => daemon.call(call),
+            Some(Question { volume, key, reply }) = questions.recv() => drop(reply.send(daemon.agent.lends(volume, &key))),
             Some((major, minor)) = device_events.recv() => daemon.agent.device_changed(major, minor, Instant::now()),
             received = daemon.bus.receive() => daemon.receive(received.context("the NATS client has closed")?),
             Some(scrape) = scrapes.recv() => drop(scrape.send(figures::of(&daemon.agent, &daemon.node))),
@@ -76,7 +82,7 @@ pub async fn run(options: Options, Monitor { health, metrics }: Monitor) -> anyh
     Ok(())
 }
 
-fn open(options: &Options) -> anyhow::Result<(Linux, Settings, Vec<Entry>)> {
+fn open(options: &Options) -> anyhow::Result<(Linux, Settings, Vec<Entry>, Option<TcpListener>)> {
     // The root itself proves nothing: Kubernetes makes a missing hostPath.
     let (root, registry) = (options.kubelet_root.display(), options.kubelet_root.join("plugins_registry"));
     ensure!(
@@ -85,7 +91,16 @@ fn open(options: &Options) -> anyhow::Result<(Linux, Settings, Vec<Entry>)> {
     );
     let host = Linux::open(options)?;
     let ledger = host.read_ledger()?;
-    Ok((host, settings(options)?, ledger))
+    let listen = |address| {
+        let endpoint = std::net::SocketAddr::new(address, options.storage_port);
+        TcpListener::bind(endpoint)
+            .with_context(|| format!("cannot listen on {endpoint}; set --storage-address and --storage-port"))
+    };
+    let listener = options.storage_address.map(listen).transpose()?;
+    let endpoint = listener.as_ref().map(TcpListener::local_addr).transpose()?;
+    let peer = endpoint.map(|endpoint| Peer { endpoint: endpoint.to_string(), key: host.identity.key.clone() });
+    let settings = Settings { peer, lacks: host.lacks(), ..settings(options)? };
+    Ok((host, settings, ledger, listener))
 }
 
 fn settings(options: &Options) -> anyhow::Result<Settings> {
@@ -99,6 +114,8 @@ fn settings(options: &Options) -> anyhow::Result<Settings> {
         pool: options.file_pool.as_ref().map(|pool| (pool.class, pool.path.display().to_string())),
         mounts: options.state_dir.canonicalize()?.join("mounts"),
         wipe_rate: options.wipe_rate,
+        peer: None,
+        lacks: Vec::new(),
     })
 }
 

@@ -20,6 +20,16 @@ pub fn of(agent: &Agent, node: &NodeName) -> Figures {
                     gauge("pool_capacity_bytes", "What the pool's volumes may add up to.", pool.total.0);
                     gauge("pool_allocated_bytes", "What they add up to.", allocated(agent, Home::Pool(pool.class)));
                     gauge("pool_healthy", "Whether the pool can be used.", pool.problem.is_none().into());
+                    if let Some(thin) = pool.thin.as_ref().filter(|thin| thin.data > Bytes::ZERO) {
+                        gauge("thin_pool_data_bytes", "The size of the pool's thin pool.", thin.data.0);
+                        gauge("thin_pool_data_used_percent", "How much of that is in use.", thin.data_percent.into());
+                        gauge(
+                            "thin_pool_metadata_used_percent",
+                            "How much of its metadata space is.",
+                            thin.metadata_percent.into(),
+                        );
+                        gauge("thin_pool_open", "Whether it takes new volumes.", thin.closed.is_none().into());
+                    }
                 }
             }
             Report::Disk(report) => disk(&mut figures, node, report),
@@ -48,12 +58,27 @@ fn disk(figures: &mut Figures, node: &str, disk: &DiskReport) {
         DiskState::Claimed { usage: DiskUse::Free, .. } => ("free", Bytes::ZERO),
         DiskState::Claimed { usage: DiskUse::Volume { .. }, .. } => ("volume", Bytes::ZERO),
         DiskState::Claimed { usage: DiskUse::Wiping { left }, .. } => ("wiping", *left),
+        DiskState::Claimed { usage: DiskUse::Pooled(_), .. } => ("pool", Bytes::ZERO),
     };
     let class = disk.hardware.class.to_string();
     let labels = [("node", node), ("disk", &disk.name), ("device", &disk.path), ("class", &class), ("state", state)];
     figures.gauge("disk_state", "What the disk is used for.", &labels, 1);
     figures.gauge("disk_capacity_bytes", "The disk's size.", &labels[..4], disk.hardware.size.0);
     figures.gauge("disk_wiping_bytes", "What is left to wipe before it is used again.", &labels[..4], left.0);
+    let Some(health) = &disk.health else { return };
+    let readings = [
+        (
+            "disk_healthy",
+            "Whether SMART or the NVMe health log finds nothing wrong.",
+            Some(health.failure.is_none().into()),
+        ),
+        ("disk_temperature_celsius", "The disk's temperature.", health.celsius),
+        ("disk_worn_percent", "How much of its rated endurance is used up.", health.worn_percent),
+        ("disk_defects", "Its reallocated sectors, grown defects or media errors.", health.defects),
+    ];
+    for (name, help, value) in readings {
+        value.into_iter().for_each(|value| figures.gauge(name, help, &labels[..4], value));
+    }
 }
 
 fn volume(figures: &mut Figures, node: &str, claim: &str, volume: &VolumeReport) {

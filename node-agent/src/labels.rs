@@ -1,6 +1,6 @@
 //! What is stored with the data, so that disks describe themselves. `docs/formats.md` has the layout.
 
-use keelstone_model::{Bytes, Content, Uuid, VolumeName, VolumeOrder};
+use keelstone_model::{Bytes, Content, PoolClass, Uuid, Version, VolumeName, VolumeOrder};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,20 +15,105 @@ pub struct VolumeLabel {
     pub size: Bytes,
     pub thin: bool,
     pub content: Content,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub luks: Option<Header>,
+    /// It has grown, and a filesystem on it may not have yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outgrown: bool,
+    /// It is being overwritten, and holds nothing of use until that ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub filling: bool,
+    /// The last job that filled it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filled: Option<Version>,
+    /// It was cut from another, so some of its blocks may be that one's too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_blocks: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
+    /// It is being deleted, and has been zeroed this far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wiped: Option<Bytes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Header {
+    /// Writing it may have been cut short. It was never unlocked, so it may be written again.
+    Formatting,
+    Formatted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub of: Uuid,
+    pub room: Bytes,
 }
 
 impl VolumeLabel {
     pub fn new(order: &VolumeOrder, copy: Uuid) -> Self {
         let VolumeOrder { cluster, id, name, claim, size, thin, .. } = order.clone();
-        Self { cluster, id, copy, name, claim, size, thin, content: Content::Unused }
+        let snapshot = order.origin.as_ref().filter(|_| order.snapshot).map(|it| Snapshot { of: it.id, room: size });
+        Self { cluster, id, copy, claim, thin, snapshot, ..Self::ownerless(name, size) }
+    }
+
+    /// For space that belongs to no cluster's volume.
+    pub fn ownerless(name: VolumeName, size: Bytes) -> Self {
+        let (cluster, id, copy, claim, thin, content, luks) = Default::default();
+        let (outgrown, filling, filled, shares_blocks, snapshot, wiped) = Default::default();
+        Self {
+            cluster,
+            id,
+            copy,
+            name,
+            claim,
+            size,
+            thin,
+            content,
+            luks,
+            outgrown,
+            filling,
+            filled,
+            shares_blocks,
+            snapshot,
+            wiped,
+        }
     }
 
     pub fn with_content(&self, content: Content) -> Self {
         Self { content, ..self.clone() }
     }
+
+    /// As it is once it holds the bytes of `origin`.
+    pub fn holding(&self, origin: &Self, job: Version) -> Self {
+        let outgrown = origin.outgrown || self.size > origin.size;
+        Self { content: origin.content, luks: origin.luks, outgrown, filling: false, filled: Some(job), ..self.clone() }
+    }
+
+    /// As it is once it takes this much room.
+    pub fn grown(&self, room: Bytes) -> Self {
+        match self.snapshot {
+            Some(snapshot) => Self { snapshot: Some(Snapshot { room, ..snapshot }), ..self.clone() },
+            None => Self { size: room, outgrown: true, ..self.clone() },
+        }
+    }
+
+    pub fn room(&self) -> Bytes {
+        self.snapshot.map_or(self.size, |snapshot| snapshot.room)
+    }
+
+    /// Nothing has ever been written to it.
+    pub fn is_untouched(&self) -> bool {
+        self.content == Content::Unused && self.luks.is_none() && self.filled.is_none() && !self.filling
+    }
+
+    /// Its bytes are the volume's or the snapshot's, all of them.
+    pub fn is_whole(&self) -> bool {
+        !self.filling && self.wiped.is_none() && (self.snapshot.is_none() || self.filled.is_some())
+    }
 }
 
-/// The label of a disk that is claimed for whole-disk volumes.
+/// The label of a disk that is claimed, for whole-disk volumes or for an LVM pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DiskLabel {
@@ -61,4 +146,19 @@ pub enum Tenancy {
     },
     Free,
     Volume(VolumeLabel),
+    /// The partition is an LVM physical volume, whose UUID is the label's id.
+    Pool {
+        class: PoolClass,
+        membership: Membership,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Membership {
+    /// It holds nothing yet, so it may be made a physical volume again.
+    Joining,
+    Member,
+    /// It was seen to be empty, so it may be wiped once its volume group no longer lists it.
+    Leaving,
 }

@@ -13,6 +13,15 @@ use serde::{Deserialize, Serialize};
 pub struct Entry {
     pub order: Order,
     pub mounts: Intents,
+    /// The delete has been carried out, which stays true when the disk is taken away.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub destroyed: bool,
+}
+
+impl Entry {
+    pub fn new(order: Order) -> Self {
+        Self { order, mounts: Intents::new(), destroyed: false }
+    }
 }
 
 /// An intent is stored before its mount is made, and forgotten once the mount is gone.
@@ -56,10 +65,13 @@ pub fn supersedes(new: &Order, held: &Order) -> Result<bool, Rejected> {
 fn may_follow(new: &Order, held: &Order) -> bool {
     match (new, held) {
         (Order::Volume(new), Order::Volume(held)) => {
-            let same_data = (&new.name, new.home) == (&held.name, held.home) && new.size >= held.size;
+            // The order that deletes a vacated copy says no more than where it is.
+            let same_kind = new.delete || (new.encrypted, new.snapshot) == (held.encrypted, held.snapshot);
+            let same_data = (&new.name, new.home) == (&held.name, held.home) && new.size >= held.size && same_kind;
             same_data && new.delete >= held.delete && (held.copy.is_none() || new.copy == held.copy)
         }
         (Order::Disk(new), Order::Disk(held)) => new.initialized >= held.initialized,
+        (Order::Node(_), Order::Node(_)) => true,
         _ => false,
     }
 }

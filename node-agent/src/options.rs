@@ -48,9 +48,25 @@ pub struct Options {
     #[arg(long)]
     pub storage_address: Option<IpAddr>,
 
-    /// Bytes a second for wiping a disk that cannot zero itself
-    #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = wipe_rate)]
+    /// The port, at that address, on which other agents read copies that are moved or restored
+    #[arg(long, value_name = "PORT", default_value_t = 9839)]
+    pub storage_port: u16,
+
+    /// Bytes a second for wiping a disk, or a pool's volumes, that cannot zero itself
+    #[arg(long, value_name = "SIZE", default_value = "100Mi", value_parser = rate)]
     pub wipe_rate: Bytes,
+
+    /// Bytes a second that each move, restore or rollback writes
+    #[arg(long, value_name = "SIZE", default_value = "200Mi", value_parser = rate)]
+    pub copy_rate: Bytes,
+
+    /// The node's cgroup filesystem, for I/O limits
+    #[arg(long, value_name = "FOLDER", default_value = "/sys/fs/cgroup")]
+    pub cgroup_root: PathBuf,
+
+    /// After this long a storage tool, such as mkfs or lvm, is stopped and reported. Draining a disk has no limit
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    pub tool_timeout: u64,
 
     #[command(flatten)]
     pub telemetry: keelstone_telemetry::Options,
@@ -63,7 +79,7 @@ fn device_pattern(text: &str) -> Result<Pattern, Invalid> {
     Pattern::new(text.trim()).map_err(|error| Invalid(error.to_string()))
 }
 
-fn wipe_rate(text: &str) -> Result<Bytes, Invalid> {
+fn rate(text: &str) -> Result<Bytes, Invalid> {
     Some(text.parse()?).filter(|&rate| rate >= Bytes::mib(1)).ok_or_else(|| Invalid("the least is 1Mi".into()))
 }
 

@@ -123,7 +123,7 @@ mod tests {
             content: Content::Raw,
             device: "/dev/loop1".into(),
             mounts: vec![mount; mounts],
-            usage: None,
+            ..VolumeReport::new(Uuid::nil(), "unused".parse().unwrap(), order.home, order.size)
         })
     }
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 use keelstone_api::{
-    Backing, NodeFeature, POLICIES_ANNOTATION, SELECTED_NODE_ANNOTATION, VolumeRequest, label, policy_names,
-    refuse_unsupported,
+    Backing, NodeFeature, POLICIES_ANNOTATION, SELECTED_NODE_ANNOTATION, VolumeRequest, csi_snapshots, label,
+    policy_names, refuse_unsupported,
 };
 use keelstone_model::{Bytes, DRIVER, FsKind, Invalid, NodeName, limits};
 use kube::ResourceExt;
@@ -75,19 +75,35 @@ pub(crate) fn is_block(claim: &PersistentVolumeClaim) -> bool {
     claim.spec.as_ref().is_some_and(|spec| spec.volume_mode.as_deref() == Some("Block"))
 }
 
-fn source_kind(claim: &PersistentVolumeClaim) -> Option<&str> {
+/// An object of the claim's namespace that its volume starts from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClaimSource<'a> {
+    Claim(&'a str),
+    Snapshot(&'a str),
+    /// Something that a populator fills the volume from.
+    Other,
+}
+
+pub fn data_source(claim: &PersistentVolumeClaim) -> Option<ClaimSource<'_>> {
     let spec = claim.spec.as_ref()?;
-    spec.data_source_ref.as_ref().map(|it| it.kind.as_str()).or(spec.data_source.as_ref().map(|it| it.kind.as_str()))
+    let typed = spec.data_source_ref.as_ref().map(|it| (&it.api_group, &it.kind, &it.name));
+    let (group, kind, name) = typed.or(spec.data_source.as_ref().map(|it| (&it.api_group, &it.kind, &it.name)))?;
+    Some(match (group.as_deref().unwrap_or_default(), kind.as_str()) {
+        ("", "PersistentVolumeClaim") => ClaimSource::Claim(name),
+        (csi_snapshots::GROUP, "VolumeSnapshot") => ClaimSource::Snapshot(name),
+        _ => ClaimSource::Other,
+    })
 }
 
 /// Refuses what no settings could make good.
 pub fn check_claim(claim: &PersistentVolumeClaim) -> Result<(), Invalid> {
     let spec = claim.spec.as_ref().ok_or_else(|| Invalid("spec: it is missing".into()))?;
-    let attributes = spec.volume_attributes_class_name.as_ref().is_some_and(|name| !name.trim().is_empty());
+    let source_namespace =
+        spec.data_source_ref.as_ref().and_then(|it| it.namespace.as_ref()).filter(|it| !it.is_empty());
+    let is_foreign = source_namespace.is_some_and(|its| Some(its) != claim.metadata.namespace.as_ref());
     refuse_unsupported(&[
-        ("spec.dataSource", source_kind(claim).is_some(), "clones and snapshots"),
+        ("spec.dataSourceRef.namespace", is_foreign, "sources in other namespaces"),
         ("spec.selector", spec.selector.is_some(), "selectors on claims that it provisions"),
-        ("spec.volumeAttributesClassName", attributes, "VolumeAttributesClasses"),
     ])?;
     // Only a description for `keelstone plan` can have no mode.
     match spec.access_modes.as_deref().unwrap_or_default() {
@@ -138,6 +154,7 @@ impl Unit {
             unit.demands.push(Demand { need: wish.need(), copies: wish.settings.copies });
             unit.features.extend(wish.settings.is_mirrored().then_some(NodeFeature::Mirroring));
             unit.features.extend((!wish.settings.limits.are_none()).then_some(NodeFeature::IOLimits));
+            unit.features.extend(wish.settings.class.secret.is_some().then_some(NodeFeature::Encryption));
         }
         unit
     }
@@ -180,7 +197,7 @@ impl Planner {
     pub fn resolve_claim(&self, claim: &PersistentVolumeClaim) -> Option<Result<(Wish, Profile), Refusal>> {
         let (class, mut findings) = (self.class(class_name(claim)), Findings::default());
         if class.as_ref().is_ok_and(|class| class.provisioner != DRIVER)
-            || source_kind(claim).is_some_and(|kind| kind != "PersistentVolumeClaim" && kind != "VolumeSnapshot")
+            || data_source(claim) == Some(ClaimSource::Other)
         {
             return None;
         }
@@ -213,13 +230,6 @@ impl Planner {
         } else {
             format!("group/{}", request.group)
         };
-        let need = match request.backing {
-            Backing::Disk(class) => Need::Disk(class, request.size),
-            Backing::Pool(class) => Need::Pool(
-                class.or(self.config.defaults.values.pool).unwrap_or(self.layout().default_pool),
-                request.size,
-            ),
-        };
         let pin = match (request.pin()?, self.unit(&name).and_then(|earlier| earlier.nodes.first())) {
             (Some(named), Some(earlier)) if named != *earlier => {
                 return Err(Refusal::invalid(format!(
@@ -231,25 +241,46 @@ impl Planner {
         let selectors = Selector::of_accessibility(&request.accessibility).into_iter().collect();
         Ok(Unit {
             profile: Profile { name, selectors, tolerations: self.config.tolerations.clone(), ..Profile::default() },
-            demands: vec![Demand { need, copies: 1 }],
-            features: (!request.limits.are_none()).then_some(NodeFeature::IOLimits).into_iter().collect(),
             pins: pin.map(Pin::Named).into_iter().collect(),
-            ..Unit::default()
+            ..self.demands_of([request])
         })
+    }
+
+    /// A unit that says only what these volumes need of a node.
+    pub fn demands_of<'a>(&self, requests: impl IntoIterator<Item = &'a VolumeRequest>) -> Unit {
+        let mut unit = Unit::default();
+        for request in requests {
+            let need = match request.backing {
+                Backing::Disk(class) => Need::Disk(class, request.stored_size()),
+                Backing::Pool(class) => {
+                    let class = class.or(self.config.defaults.values.pool).unwrap_or(self.layout().default_pool);
+                    Need::in_pool(class, request.thin, request.stored_size())
+                }
+            };
+            unit.demands.push(Demand { need, copies: 1 });
+            unit.features.extend((!request.limits.are_none()).then_some(NodeFeature::IOLimits));
+            unit.features.extend(request.secret.is_some().then_some(NodeFeature::Encryption));
+        }
+        unit
     }
 
     /// For the scheduler: a node's free bytes for a class, and its largest volume. `None` if the class has a mistake.
     pub fn offer(&self, class: &StorageClass, node: &NodeName) -> Option<(Bytes, Bytes)> {
         let (mut profile, at) = (Profile::default(), position(&self.nodes, node).ok()?);
         let (settings, node) = (self.merge(None, class, Vec::new(), &mut profile).ok()?, &self.nodes[at]);
-        if !node.ready || eligible(node, self.layout().is_storage[at], &profile).is_err() {
+        let is_encrypted = settings.class.secret.is_some();
+        if !node.ready
+            || node.is_draining
+            || (is_encrypted && node.lacks.contains(&NodeFeature::Encryption))
+            || eligible(node, self.layout().is_storage[at], &profile).is_err()
+        {
             return Some(Default::default());
         }
         // A claim may get another pool from a policy, and the scheduler knows only its class.
         let others = self.policies.values().filter_map(|(_, policy)| policy.layer.as_ref().ok()?.values.pool);
         let needs = others.chain([settings.pool]).map(|pool| Settings { pool, ..settings.clone() }.need(Bytes::ZERO));
         needs
-            .map(|need| (node.space.free(need), node.space.largest(need)))
+            .map(|need| (node.space.free(need), node.space.largest(need) - Bytes::header(is_encrypted)))
             .max_by_key(|&(free, largest)| (largest, free))
     }
 }

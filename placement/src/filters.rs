@@ -11,6 +11,7 @@ pub enum Rejection {
     NotStorageNode,
     SelectorMismatch,
     NotReady,
+    Draining,
     Cordoned,
     Tainted,
     HasCopy,
@@ -38,6 +39,7 @@ impl Rejection {
                 "check the selectors, allowedTopologies, accessibility, and the pod's selectors and other volumes"
             }
             Self::NotReady => "bring the node and its agent up",
+            Self::Draining => "unset spec.drain in its LocalStorageNode",
             Self::Cordoned => "uncordon it",
             Self::Tainted => "remove or tolerate the taint",
             Self::HasCopy => "each copy needs a node of its own",
@@ -75,6 +77,7 @@ pub(crate) fn available(
             Err(Rejection::SelectorMismatch)
         }
         () if !node.ready => Err(Rejection::NotReady),
+        () if node.is_draining => Err(Rejection::Draining),
         () if !is_vetted && node.cordoned => Err(Rejection::Cordoned),
         () if !is_vetted && node.taints.iter().any(keeps_out) => Err(Rejection::Tainted),
         () => Ok(()),

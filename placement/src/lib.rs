@@ -22,8 +22,8 @@ mod space;
 mod unit;
 
 pub use claims::{
-    Wish, bound_to, check_claim, claims_of_pod, class_name, read_selected_node, requested_size, volume_handle,
-    volume_name, waits_for_pod,
+    ClaimSource, Wish, bound_to, check_claim, claims_of_pod, class_name, data_source, read_selected_node,
+    requested_size, volume_handle, volume_name, waits_for_pod,
 };
 pub use filters::Rejection;
 pub use merge::Settings;
@@ -35,5 +35,5 @@ pub use resource_ids::ResourceIds;
 pub use rule::{Kind, Over, Rule, Scope, Shape};
 pub use selector::Selector;
 pub use sets::{Design, Existing, Failure, Held, Member, MemberClaim, Terms, was_member_of};
-pub use space::{FreeDisk, Grant, Need, Space};
+pub use space::{FreeDisk, Grant, Need, Space, ThinRoom};
 pub use unit::{Demand, Labels, Pin, Placed, PodFit, Profile, Unit};

@@ -20,7 +20,12 @@ pub struct Settings {
 
 impl Settings {
     pub fn need(&self, size: Bytes) -> Need {
-        if self.class.is_whole_disk { Need::Disk(self.pool, size) } else { Need::Pool(self.pool, size) }
+        let size = size + Bytes::header(self.class.secret.is_some());
+        if self.class.is_whole_disk {
+            Need::Disk(self.pool, size)
+        } else {
+            Need::in_pool(self.pool, self.class.thin, size)
+        }
     }
 
     pub fn is_mirrored(&self) -> bool {

@@ -14,6 +14,7 @@ pub struct Candidate {
     pub labels: Labels,
     pub ready: bool,
     pub cordoned: bool,
+    pub is_draining: bool,
     pub taints: Vec<Taint>,
     pub lacks: Vec<NodeFeature>,
     /// A node that is down still lists its pools.
@@ -32,6 +33,7 @@ impl Candidate {
             cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
             taints: spec.and_then(|spec| spec.taints.clone()).unwrap_or_default(),
             lacks: Vec::new(),
+            is_draining: false,
             name,
             labels,
             space,

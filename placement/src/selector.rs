@@ -23,6 +23,13 @@ fn all_of<'a>(pairs: impl IntoIterator<Item = (&'a str, Vec<String>)>) -> NodeSe
 }
 
 impl Selector {
+    /// These nodes, or all but these.
+    pub fn of_names(names: &[String], are_wanted: bool) -> Self {
+        let (key, operator) = ("metadata.name".into(), if are_wanted { "In" } else { "NotIn" }.into());
+        let match_fields = Some(vec![NodeSelectorRequirement { key, operator, values: Some(names.to_vec()) }]);
+        Self(vec![NodeSelectorTerm { match_expressions: None, match_fields }])
+    }
+
     pub(crate) fn of_labels(labels: &BTreeMap<String, String>) -> Option<Self> {
         let term = all_of(labels.iter().map(|(key, value)| (key.as_str(), vec![value.clone()])));
         (!labels.is_empty()).then(|| Self(vec![term]))

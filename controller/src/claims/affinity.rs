@@ -1,7 +1,8 @@
 //! A PersistentVolume's node affinity cannot change, so it has a second term that a label on a node can meet.
 
-use k8s_openapi::api::core::v1::{Node, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, VolumeNodeAffinity};
-use keelstone_api::STEERED_ANNOTATION;
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, VolumeNodeAffinity,
+};
 use keelstone_model::{NodeName, TOPOLOGY_KEY};
 use kube::ResourceExt;
 
@@ -29,30 +30,37 @@ pub(super) fn node_affinity(volume: &str, first: &NodeName) -> VolumeNodeAffinit
     VolumeNodeAffinity { required: Some(NodeSelector { node_selector_terms: terms.into() }) }
 }
 
+/// `None` for a PersistentVolume whose affinity no label can change.
+fn first_node<'a>(volume: &'a PersistentVolume, label: &str) -> Option<&'a String> {
+    let terms = &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
+    let [node, unlabelled] = terms.first()?.match_expressions.as_deref()? else { return None };
+    node.values.as_ref()?.first().filter(|_| node.key == TOPOLOGY_KEY && unlabelled.key == label)
+}
+
 /// The volumes for which a node has a label.
 pub(crate) fn moved_volumes(node: &Node) -> impl Iterator<Item = &str> {
     node.labels().keys().filter_map(|key| key.strip_prefix(LABEL_PREFIX))
 }
 
 impl Controller {
-    /// Keeps the labels of a volume that has left its first node. One that has not touches no Node.
+    /// Keeps the labels of a volume that has left its first node, or is leaving. One that has not touches no Node.
     pub(crate) fn label_nodes(&mut self, placed: &Placed) {
         let name = placed.order.name.as_str();
-        let first = placed.persistent_volumes.iter().find_map(|volume| {
-            let terms = &volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
-            let requirement = terms.first()?.match_expressions.as_ref()?.first().filter(|it| it.key == TOPOLOGY_KEY)?;
-            requirement
-                .values
-                .as_ref()?
-                .first()
-                .filter(|_| placed.object.volume().is_some_and(|it| it.annotation(STEERED_ANNOTATION).is_some()))
-        });
-        let Some(first) = first.filter(|first| **first != placed.node.topology()) else { return };
         let label = format!("{LABEL_PREFIX}{name}");
-        for node in self.cache.all::<Node>().collect::<Vec<_>>() {
-            let wanted = match node.labels().get(TOPOLOGY_KEY) {
-                _ if node.name_any() == placed.node.as_str() => Some(HERE),
-                topology => (topology == Some(first)).then_some(GONE),
+        let Some(first) = placed.persistent_volumes.iter().find_map(|volume| first_node(volume, &label)) else {
+            return;
+        };
+        // A pod that starts during a move then waits in the scheduler, which can still send it to the new node.
+        let (is_first, is_leaving) = (*first == placed.node.topology(), self.move_of(placed).is_some());
+        let nodes: Vec<_> = match is_first && !is_leaving {
+            true => self.cache.all_naming::<Node>(&Key::global(Kind::Volume, name)),
+            false => self.cache.all::<Node>().collect(),
+        };
+        for node in nodes {
+            let wanted = match node.name_any() == placed.node.as_str() {
+                true if is_leaving => Some(GONE),
+                true => (!is_first).then_some(HERE),
+                false => (node.labels().get(TOPOLOGY_KEY) == Some(first)).then_some(GONE),
             };
             self.set_label(&node, &label, wanted);
         }

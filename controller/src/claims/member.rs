@@ -8,7 +8,6 @@ use keelstone_model::Bytes;
 use keelstone_placement::{Choice, Reason, Refusal, check_claim};
 
 use super::provision::Decision;
-use super::request::Asked;
 use crate::Controller;
 use crate::sets::Membership;
 
@@ -32,12 +31,11 @@ impl Controller {
         if self.await_write(&of.set) || !self.can_place() {
             return;
         }
-        let asked = match check_claim(claim)
-            .and_then(|()| Asked::new(claim, of.claim().wish.clone(), member.profile.clone()))
-        {
-            Ok(asked) => asked,
-            Err(why) => return self.refuse(claim, &why.into()),
-        };
+        let asked =
+            match check_claim(claim).and_then(|()| self.ask(claim, of.claim().wish.clone(), member.profile.clone())) {
+                Ok(asked) => asked,
+                Err(why) => return self.refuse(claim, &why.into()),
+            };
         let is_ready = self.candidate(&node).is_some_and(|node| node.ready);
         let Some(grant) = self.unreserved_space(&node).take(asked.wish.need()).filter(|_| is_ready) else {
             let why = if is_ready { format!("cannot give {}", asked.wish.need()) } else { "is not ready".into() };

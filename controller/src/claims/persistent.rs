@@ -3,24 +3,23 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{
-    CSIPersistentVolumeSource, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec,
+    CSIPersistentVolumeSource, PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, SecretReference,
 };
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use keelstone_api::{AnyVolume, ClassParameters};
-use keelstone_model::{DRIVER, Invalid};
+use k8s_openapi::jiff::SignedDuration;
+use keelstone_api::{AnyVolume, ClassParameters, PERSISTENT_VOLUME_FINALIZER, RETAIN_FOR_ANNOTATION};
+use keelstone_model::{Content, DRIVER, Invalid};
 use keelstone_placement::bound_to;
 use kube::ResourceExt;
 
 use super::affinity::node_affinity;
-use super::claim_key;
+use super::{attributes_name, claim_key, is_doomed};
 use crate::Controller;
 use crate::cluster::{Key, Kind, Object, Watched, handle};
 use crate::volumes::{Placed, set_finalizer};
 
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-/// Keeps a PersistentVolume that is deleted before its claim from leaking its data.
-pub(crate) const PERSISTENT_VOLUME_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Provisioning {
@@ -46,7 +45,7 @@ fn phase(volume: &PersistentVolume) -> Option<&str> {
 }
 
 /// Its claim is gone and its policy is Delete. A user who has cleared `claimRef` means to keep it.
-pub(crate) fn is_doomed(volume: &PersistentVolume) -> bool {
+pub(super) fn is_released(volume: &PersistentVolume) -> bool {
     let has_had_claim = volume.spec.as_ref().is_some_and(|it| it.claim_ref.as_ref().is_some_and(|it| it.uid.is_some()));
     is_ours(volume) && deletes(volume) && phase(volume) == Some("Released") && has_had_claim
 }
@@ -94,6 +93,9 @@ impl Controller {
         let is_leaving = volume.metadata.deletion_timestamp.is_some();
         let backing = handle(&volume).and_then(|name| self.cache.volume(name));
         let placed = backing.and_then(|backing| self.placed(backing).ok().flatten());
+        if !self.tend_recycle_bin(&volume, placed.as_ref()) {
+            return;
+        }
         // If another PersistentVolume names the same data, that one decides its fate.
         let is_spent = placed.as_ref().is_none_or(|it| it.persistent_volumes.len() > 1 || self.is_destroyed(it));
         let is_finished = is_doomed(&volume) && is_spent;
@@ -129,18 +131,33 @@ fn persistent_volume(
     class: &StorageClass,
     placed: &Placed,
 ) -> Result<PersistentVolume, Invalid> {
-    let filesystem = ClassParameters::parse(&class.parameters.clone().unwrap_or_default())?.filesystem;
+    let ClassParameters { filesystem, retain_for, .. } =
+        ClassParameters::parse(&class.parameters.clone().unwrap_or_default())?;
+    // A restore or a clone keeps its source's filesystem, whatever its class says.
+    let filesystem = if let Some(Content::Formatted(kind)) = placed.report.as_ref().map(|it| it.content) {
+        kind
+    } else {
+        filesystem
+    };
+    let secret = placed.object.volume().map(AnyVolume::request).transpose()?.and_then(|request| request.secret);
+    let secret = secret.as_ref().and_then(|it| it.split_once('/'));
+    let secret =
+        secret.map(|(namespace, name)| SecretReference { namespace: Some(namespace.into()), name: Some(name.into()) });
+    let attributes = attributes_name(claim).map(Into::into);
     let reference = Object::Claim(claim.clone()).reference();
     let (name, claim) = (placed.order.name.as_str(), claim.spec.clone().unwrap_or_default());
     let csi = CSIPersistentVolumeSource {
         driver: DRIVER.into(),
         volume_handle: name.into(),
         fs_type: (claim.volume_mode.as_deref() != Some("Block")).then(|| filesystem.to_string()),
+        // A block volume is unlocked when it is published, and so is any volume after a reboot.
+        node_stage_secret_ref: secret.clone(),
+        node_publish_secret_ref: secret,
         ..Default::default()
     };
     let spec = PersistentVolumeSpec {
         access_modes: claim.access_modes,
-        capacity: Some([("storage".into(), Quantity(placed.order.size.to_quantity()))].into()),
+        capacity: Some([("storage".into(), Quantity(placed.order.usable().to_quantity()))].into()),
         // With the claim's UID, Kubernetes binds at once.
         claim_ref: Some(reference),
         csi: Some(csi),
@@ -149,11 +166,14 @@ fn persistent_volume(
         persistent_volume_reclaim_policy: class.reclaim_policy.clone().or(Some("Delete".into())),
         storage_class_name: Some(class.key().name),
         volume_mode: claim.volume_mode,
+        volume_attributes_class_name: attributes,
         ..Default::default()
     };
     let mut volume = PersistentVolume { spec: Some(spec), ..Default::default() };
     volume.metadata.name = Some(name.into());
     volume.annotations_mut().insert(PROVISIONED_BY.into(), DRIVER.into());
+    let retain_for = retain_for.and_then(|time| SignedDuration::try_from(time).ok());
+    volume.annotations_mut().extend(retain_for.map(|time| (RETAIN_FOR_ANNOTATION.into(), format!("{time:#}"))));
     let deletes = deletes(&volume);
     set_finalizer(&mut volume.metadata, PERSISTENT_VOLUME_FINALIZER, deletes);
     Ok(volume)

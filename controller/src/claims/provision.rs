@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
 use keelstone_api::{SELECTED_NODE_ANNOTATION as SELECTED_NODE, STEERED_ANNOTATION};
-use keelstone_model::{Bytes, NodeName};
+use keelstone_model::NodeName;
 use keelstone_placement::{
-    Choice, Pin, Placed, Placement, PodFit, Profile, Reason, Refusal, Selector, Unit, bound_to, requested_size,
-    volume_name, waits_for_pod,
+    Choice, Pin, Placed, Placement, PodFit, Profile, Reason, Refusal, Selector, Unit, bound_to, volume_name,
+    waits_for_pod,
 };
 use keelstone_telemetry::adopt;
 use kube::ResourceExt;
@@ -18,7 +18,7 @@ use tracing::info_span;
 use super::is_bound;
 use super::request::Asked;
 use crate::Controller;
-use crate::cluster::{Key, Kind, Object, Watched, claims_of, handle};
+use crate::cluster::{Key, Kind, Object, Watched, claims_of};
 use crate::planning::explanation;
 use crate::tasks::Task;
 use crate::volumes::Origin;
@@ -68,7 +68,7 @@ impl Controller {
     pub(crate) fn reconcile_claim(&mut self, key: &Key) {
         let Some(claim) = self.cache.get::<PersistentVolumeClaim>(&key.namespace, &key.name) else { return };
         if is_bound(&claim) {
-            return self.refuse_changes(&claim);
+            return self.tend_bound_claim(&claim);
         }
         if claim.metadata.deletion_timestamp.is_some() || self.is_provided_for(&claim) {
             return;
@@ -95,9 +95,15 @@ impl Controller {
         {
             // Kubernetes adds the annotation once it has found no existing volume for the claim.
             let pins = asked.selected.clone().map(Pin::Named).into_iter().collect();
+            let beside = asked.volume.source.as_ref().and_then(|source| self.node_with(source));
             let group = Group::alone(asked);
             let unit = Unit { pins, ..group.unit() };
-            let placement = self.place(&unit);
+            // Beside its source, a volume may need no copying at all.
+            let beside = beside
+                .filter(|_| unit.pins.is_empty())
+                .map(|node| Unit { pins: vec![Pin::Named(node)], ..unit.clone() });
+            let beside = beside.map(|unit| self.place(&unit)).filter(|placement| placement.choice().is_some());
+            let placement = beside.unwrap_or_else(|| self.place(&unit));
             match Decision::of(&unit, &placement) {
                 Some(decision) => self.provision(&group.members, decision),
                 None => self.refuse_all(&group.members, &placement.refusal()),
@@ -234,25 +240,5 @@ impl Controller {
 
     pub(super) fn refuse_all(&mut self, claims: &[Asked], why: &Refusal) {
         claims.iter().for_each(|asked| self.refuse(&asked.claim, why));
-    }
-
-    /// Kubernetes accepts these changes to a bound claim and leaves them to us.
-    fn refuse_changes(&mut self, claim: &Arc<PersistentVolumeClaim>) {
-        let volume = bound_to(claim).and_then(|name| self.cache.get::<PersistentVolume>("", name));
-        let Some(spec) = volume.as_ref().filter(|it| handle(it).is_some()).and_then(|it| it.spec.as_ref()) else {
-            return;
-        };
-        let capacity = spec.capacity.as_ref().and_then(|all| all.get("storage")?.0.parse::<Bytes>().ok());
-        let object = Object::Claim(claim.clone());
-        if let Some((capacity, size)) =
-            capacity.zip(requested_size(claim).ok()).filter(|(capacity, size)| size > capacity)
-        {
-            let unsupported = ("VolumeResizeFailed", "this release cannot grow a volume".into());
-            let (reason, why) = self.over_quota(claim, size).map_or(unsupported, |why| ("OutOfRange", why));
-            self.warn(&object, reason, &format!("{why}; it stays at {capacity}"));
-        }
-        if claim.spec.as_ref().is_some_and(|it| it.volume_attributes_class_name != spec.volume_attributes_class_name) {
-            self.warn(&object, "VolumeModifyFailed", "this release does not support volumeAttributesClassName");
-        }
     }
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::StorageClass;
-use keelstone_api::{Accessibility, Backing, SELECTED_NODE_ANNOTATION, VolumeRequest};
+use keelstone_api::{Backing, SELECTED_NODE_ANNOTATION, VolumeRequest};
 use keelstone_model::{DRIVER, Invalid, NodeName};
-use keelstone_placement::{Profile, Refusal, Wish, class_name, read_selected_node, volume_name, waits_for_pod};
+use keelstone_placement::{
+    Profile, Refusal, Settings, Wish, class_name, read_selected_node, volume_name, waits_for_pod,
+};
 use kube::ResourceExt;
 
-use super::is_bound;
+use super::{attributes_name, is_bound};
 use crate::Controller;
 use crate::cluster::{Kind, Watched};
 
@@ -23,35 +25,32 @@ pub(super) struct Asked {
     pub selected: Option<NodeName>,
 }
 
-impl Asked {
-    pub fn new(claim: &Arc<PersistentVolumeClaim>, wish: Wish, profile: Profile) -> Result<Self, Invalid> {
-        let settings = &wish.settings;
-        settings.check_can_be_made()?;
-        Ok(Self {
-            volume: VolumeRequest {
-                name: volume_name(claim).try_into()?,
-                backing: if settings.class.is_whole_disk {
-                    Backing::Disk(settings.pool)
-                } else {
-                    Backing::Pool(Some(settings.pool))
-                },
-                size: wish.size,
-                thin: settings.class.thin,
-                limits: settings.limits,
-                group: String::new(),
-                accessibility: Accessibility::default(),
-                host_mount: None,
-                claim: format!("{}/{}", claim.namespace().unwrap_or_default(), claim.name_any()),
-            },
-            selected: read_selected_node(claim)?,
-            claim: claim.clone(),
-            wish,
-            profile,
-        })
-    }
-}
-
 impl Controller {
+    pub(super) fn ask(
+        &self,
+        claim: &Arc<PersistentVolumeClaim>,
+        mut wish: Wish,
+        profile: Profile,
+    ) -> Result<Asked, Invalid> {
+        wish.settings.check_can_be_made()?;
+        if let Some(name) = attributes_name(claim) {
+            wish.settings.limits = self.limits_of(name).map_err(|why| Invalid(why.message))?;
+        }
+        let (Settings { pool, limits, class, .. }, name) = (&wish.settings, volume_name(claim));
+        let backing = if class.is_whole_disk { Backing::Disk(*pool) } else { Backing::Pool(Some(*pool)) };
+        let secret = class.secret.as_ref().map(|secret| secret.resolve(claim, &name));
+        let volume = VolumeRequest {
+            thin: class.thin,
+            limits: *limits,
+            claim: format!("{}/{}", claim.namespace().unwrap_or_default(), claim.name_any()),
+            secret: secret.transpose().map_err(|error| error.at("its class's Secret"))?,
+            source: self.source_of(claim, &wish).map_err(|error| error.at("spec.dataSource"))?,
+            deletes_lost: class.deletes_lost,
+            ..VolumeRequest::new(name.try_into()?, backing, wish.size)
+        };
+        Ok(Asked { volume, selected: read_selected_node(claim)?, claim: claim.clone(), wish, profile })
+    }
+
     pub(super) fn class_of(&self, claim: &PersistentVolumeClaim) -> Option<Arc<StorageClass>> {
         self.cache.get::<StorageClass>("", class_name(claim)).filter(|class| class.provisioner == DRIVER)
     }
@@ -71,6 +70,6 @@ impl Controller {
     pub(super) fn read_claim(&self, claim: &Arc<PersistentVolumeClaim>) -> Option<Result<Asked, Refusal>> {
         self.class_of(claim)?;
         let resolved = self.planning.planner.resolve_claim(claim)?;
-        Some(resolved.and_then(|(wish, profile)| Ok(Asked::new(claim, wish, profile)?)))
+        Some(resolved.and_then(|(wish, profile)| Ok(self.ask(claim, wish, profile)?)))
     }
 }

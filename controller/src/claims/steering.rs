@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaim, Pod};
-use keelstone_api::{Backing, SELECTED_NODE_ANNOTATION as SELECTED_NODE, STEERED_ANNOTATION};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use keelstone_api::{SELECTED_NODE_ANNOTATION as SELECTED_NODE, STEERED_ANNOTATION};
 use keelstone_model::NodeName;
-use keelstone_placement::{Demand, Need, Pin, Profile, Selector, Unit, volume_name};
+use keelstone_placement::{Pin, Profile, Selector, Unit, volume_name};
 use kube::ResourceExt;
 
 use super::provision::{Decision, Group};
@@ -139,14 +139,14 @@ impl Controller {
             tried.pop();
         }
         let mut fit = self.fit_of(pod, |key| members.iter().any(|(claim, _)| claim.key() == *key));
-        fit.selectors.push(all_but(&tried));
+        fit.selectors.push(Selector::of_names(&tried, false));
+        let requests: Vec<_> = movers.iter().filter_map(|(_, placed)| placed.object.volume()?.request().ok()).collect();
         // Its settings were resolved once, when it was first placed.
         let unit = Unit {
             profile: leader.object.volume().and_then(|it| it.unit()).map(Profile::from_stored).unwrap_or_default(),
-            demands: movers.iter().filter_map(|(_, placed)| demand_of(placed)).collect(),
             pins: pin.into_iter().collect(),
             pod: Some(fit),
-            ..Unit::default()
+            ..self.planning.planner.demands_of(&requests)
         };
         let can_move = tried.len() < MOST_TRIED && movers.iter().all(|(_, placed)| placed.is_unused());
         let placement = self.place(&unit);
@@ -173,15 +173,6 @@ impl Controller {
     }
 }
 
-fn demand_of(placed: &Placed) -> Option<Demand> {
-    let request = placed.object.volume()?.request().ok()?;
-    let need = match request.backing {
-        Backing::Pool(class) => Need::Pool(class?, request.size),
-        Backing::Disk(class) => Need::Disk(class, request.size),
-    };
-    Some(Demand { need, copies: 1 })
-}
-
 fn is_unschedulable(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     pod.metadata.deletion_timestamp.is_none()
@@ -191,10 +182,4 @@ fn is_unschedulable(pod: &Pod) -> bool {
 fn tried_nodes(placed: &Placed) -> Vec<String> {
     let listed = placed.object.volume().and_then(|volume| volume.annotation(STEERED_ANNOTATION));
     listed.unwrap_or_default().split(',').map(str::to_owned).collect()
-}
-
-fn all_but(nodes: &[String]) -> Selector {
-    let (key, operator) = ("metadata.name".into(), "NotIn".into());
-    let match_fields = Some(vec![NodeSelectorRequirement { key, operator, values: Some(nodes.to_vec()) }]);
-    Selector(vec![NodeSelectorTerm { match_expressions: None, match_fields }])
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use keelstone_api::label;
-use keelstone_model::NodeName;
+use keelstone_model::{DRIVER, NodeName};
 use keelstone_placement::{claims_of_pod, volume_handle as handle};
 
 use super::{Key, Kind, Object, Watched};
-use crate::claims::{CAPACITY_NODE_ANNOTATION, moved_volumes};
+use crate::claims::{CAPACITY_NODE_ANNOTATION, attributes_name, moved_volumes, source_key};
+use crate::volumes::source_snapshot;
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -73,6 +74,11 @@ impl Cache {
         K::unwrap(self.object(&Key::new(K::KIND, namespace, name))?).cloned()
     }
 
+    /// A cluster-scoped object, by a name as somebody typed it.
+    pub fn typed<K: Watched>(&self, name: &str) -> Option<Arc<K>> {
+        K::unwrap(self.object(&Key::typed(K::KIND, name))?).cloned()
+    }
+
     pub fn all<K: Watched>(&self) -> impl Iterator<Item = Arc<K>> {
         self.of_kind(K::KIND).filter_map(|(_, object)| K::unwrap(object).cloned())
     }
@@ -90,7 +96,7 @@ impl Cache {
         self.naming(key).filter_map(|object| K::unwrap(object).cloned()).collect()
     }
 
-    /// The volumes, disks, disk claims and capacity objects of a node.
+    /// The volumes, snapshots, disks, disk claims and capacity objects of a node.
     pub fn on(&self, node: &NodeName) -> impl Iterator<Item = &Object> + use<'_> {
         self.naming(&Key::global(Kind::Node, node.as_str()))
     }
@@ -111,12 +117,23 @@ impl Cache {
 
 /// What an object refers to. A volume of either kind is named as a LocalVolume, and "any node" as the empty name.
 pub(crate) fn names(object: &Object) -> Vec<Key> {
-    let node = |name: &str| Key::global(Kind::Node, &name.trim().to_ascii_lowercase());
-    let volume = |name: &str| Key::global(Kind::Volume, name);
+    let node = |name: &str| Key::typed(Kind::Node, name);
+    let volume = |name: &str| Key::typed(Kind::Volume, name);
+    let snapshot = |name: &str| Key::typed(Kind::Snapshot, name);
+    let hosts = || object.config().into_iter().flat_map(|config| config.hostnames()).map(node);
     match object {
         Object::Volume(_) | Object::DiskVolume(_) => {
-            let config = object.volume().and_then(|volume| volume.config());
-            config.into_iter().flat_map(|config| config.hostnames()).map(node).collect()
+            hosts().chain(source_snapshot(object).as_deref().map(snapshot)).collect()
+        }
+        Object::Snapshot(it) => hosts().chain([volume(&it.spec.source_volume)]).collect(),
+        Object::SnapshotContent(it) => (it.spec.driver == DRIVER).then(|| snapshot(it.handle())).into_iter().collect(),
+        Object::Move(it) => {
+            let moving = it.status.iter().flat_map(|status| &status.volumes);
+            moving.chain([&it.spec.volume_name]).map(|name| volume(name)).collect()
+        }
+        Object::Restore(it) => {
+            let target = it.status.as_ref().map(|status| volume(&status.target_volume));
+            target.into_iter().chain([snapshot(&it.spec.source_volume_snapshot)]).collect()
         }
         Object::Disk(disk) => vec![node(&disk.spec.node_name)],
         Object::DiskClaim(claim) => vec![node(&claim.spec.node_name)],
@@ -129,11 +146,20 @@ pub(crate) fn names(object: &Object) -> Vec<Key> {
         Object::Node(labelled) => moved_volumes(labelled).map(volume).collect(),
         Object::Claim(claim) => {
             let set = claim.metadata.labels.as_ref().and_then(|labels| labels.get(label::SET));
-            set.map(|set| Key::new(Kind::Set, &claim.key().namespace, set)).into_iter().collect()
+            let set = set.map(|set| Key::new(Kind::Set, &claim.key().namespace, set));
+            let attributes = attributes_name(claim).map(|name| Key::global(Kind::Attributes, name));
+            set.into_iter().chain(attributes).chain(source_key(claim)).collect()
         }
-        Object::Class(_) | Object::StorageNode(_) | Object::Config(_) | Object::Policy(_) | Object::Set(_) => {
-            Vec::new()
-        }
+        Object::Class(_)
+        | Object::StorageNode(_)
+        | Object::Config(_)
+        | Object::Policy(_)
+        | Object::Set(_)
+        | Object::ResizePolicy(_)
+        | Object::Namespace(_)
+        | Object::Attributes(_)
+        | Object::VolumeSnapshot(_)
+        | Object::SnapshotClass(_) => Vec::new(),
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
-use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
+use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass, VolumeAttributesClass};
+use keelstone_api::csi_snapshots::{VolumeSnapshot, VolumeSnapshotClass, VolumeSnapshotContent};
 use keelstone_api::{
-    AnyVolume, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, StorageConfig, VolumePolicy,
+    AnyVolume, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, LocalVolumeMigrate,
+    LocalVolumeSnapshot, LocalVolumeSnapshotRestore, ResizePolicy, StorageConfig, VolumeConfig, VolumePolicy,
     VolumeSet,
 };
 use kube::Resource;
@@ -79,12 +81,22 @@ kinds! {
     Capacity: CSIStorageCapacity,
     Volume: LocalVolume,
     DiskVolume: LocalDiskVolume,
+    Snapshot: LocalVolumeSnapshot,
     Disk: LocalDisk,
     DiskClaim: LocalDiskClaim,
     StorageNode: LocalStorageNode,
     Config: StorageConfig,
     Policy: VolumePolicy,
     Set: VolumeSet,
+    Move: LocalVolumeMigrate,
+    Restore: LocalVolumeSnapshotRestore,
+    ResizePolicy: ResizePolicy,
+    Namespace: Namespace,
+    // A cluster may lack those from here on.
+    Attributes: VolumeAttributesClass,
+    VolumeSnapshot: VolumeSnapshot,
+    SnapshotContent: VolumeSnapshotContent,
+    SnapshotClass: VolumeSnapshotClass,
 }
 
 impl Object {
@@ -94,6 +106,23 @@ impl Object {
             Self::DiskVolume(volume) => Some(AnyVolume::Disk(volume)),
             _ => None,
         }
+    }
+
+    /// That of a volume or a snapshot.
+    pub(crate) fn config(&self) -> Option<&VolumeConfig> {
+        match self {
+            Self::Snapshot(snapshot) => snapshot.spec.config.as_ref(),
+            _ => self.volume()?.config(),
+        }
+    }
+
+    /// Whether `spec.delete` is set.
+    pub(crate) fn is_condemned(&self) -> bool {
+        matches!(self, Self::Snapshot(snapshot) if snapshot.spec.delete) || self.volume().is_some_and(AnyVolume::delete)
+    }
+
+    pub(crate) fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata().annotations.as_ref()?.get(key).map(String::as_str)
     }
 }
 
@@ -112,6 +141,11 @@ impl Key {
 
     pub fn global(kind: Kind, name: &str) -> Self {
         Self::new(kind, "", name)
+    }
+
+    /// By a name as somebody typed it.
+    pub(crate) fn typed(kind: Kind, name: &str) -> Self {
+        Self::global(kind, &name.trim().to_ascii_lowercase())
     }
 
     pub(crate) fn of(kind: Kind, metadata: &ObjectMeta) -> Self {

@@ -78,7 +78,7 @@ impl Writes {
         self.in_flight.get(key)?.result.as_ref()
     }
 
-    /// The volumes as they are about to become.
+    /// The volumes and snapshots as they are about to become.
     pub fn volumes(&self) -> impl Iterator<Item = &Object> {
         let from_volumes = self.in_flight.range(Key::global(Kind::Volume, "")..Key::global(Kind::Disk, ""));
         from_volumes.filter_map(|(_, in_flight)| in_flight.result.as_ref())

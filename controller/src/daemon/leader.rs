@@ -82,6 +82,7 @@ impl<'a> Leader<'a> {
                 self.metrics.messages.count("sent");
                 bus.send(&node, envelope);
             }
+            writer.evict(output.evictions);
             writer.submit(output.writes, output.events);
         }
     }

@@ -1,9 +1,14 @@
 //! Letting go of everything that would otherwise wait for a controller. No volume and no data is deleted.
 
 use anyhow::{Context, bail};
-use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::CSIStorageCapacity;
-use keelstone_api::{LocalDiskVolume, LocalVolume, SET_FINALIZER, VOLUME_FINALIZER, VolumeSet};
+use keelstone_api::csi_snapshots::{VolumeSnapshot, VolumeSnapshotContent};
+use keelstone_api::{
+    LocalDiskVolume, LocalVolume, LocalVolumeSnapshot, PERSISTENT_VOLUME_FINALIZER, SET_FINALIZER, VOLUME_FINALIZER,
+    VolumeSet,
+};
+use keelstone_model::DRIVER;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
@@ -13,7 +18,7 @@ use serde_json::json;
 use super::election::Election;
 use super::kubernetes::explain;
 use super::watches::our_capacity;
-use crate::claims::{PERSISTENT_VOLUME_FINALIZER, is_ours};
+use crate::claims::{CLONING_FINALIZER, RESTORING_FINALIZER, is_ours};
 use crate::cluster::Watched;
 
 /// Well past the time in which a Lease expires.
@@ -26,6 +31,19 @@ pub(super) async fn run(client: &Client, namespace: &str, election: &Election) -
     let work = async {
         release::<LocalVolume>(client, VOLUME_FINALIZER, |_| true).await?;
         release::<LocalDiskVolume>(client, VOLUME_FINALIZER, |_| true).await?;
+        release::<LocalVolumeSnapshot>(client, VOLUME_FINALIZER, |_| true).await?;
+        // Other drivers use these two as well.
+        let is_provisioned = |claim: &PersistentVolumeClaim| {
+            claim.annotations().get("volume.kubernetes.io/storage-provisioner").is_some_and(|it| it == DRIVER)
+        };
+        release(client, CLONING_FINALIZER, is_provisioned).await?;
+        let contents = list::<VolumeSnapshotContent>(client).await?;
+        let has_ours = |it: &VolumeSnapshot| {
+            contents
+                .iter()
+                .any(|content| content.spec.driver == DRIVER && content.spec.volume_snapshot_ref.uid == it.uid())
+        };
+        release(client, RESTORING_FINALIZER, has_ours).await?;
         release::<VolumeSet>(client, SET_FINALIZER, |_| true).await?;
         release::<PersistentVolume>(client, PERSISTENT_VOLUME_FINALIZER, is_ours).await?;
         let capacity = Api::<CSIStorageCapacity>::namespaced(client.clone(), namespace);
@@ -38,16 +56,20 @@ pub(super) async fn run(client: &Client, namespace: &str, election: &Election) -
     election.abolish().await
 }
 
-async fn release<K>(client: &Client, finalizer: &str, is_ours: fn(&K) -> bool) -> kube::Result<()>
+/// A kind that is not installed has no objects.
+async fn list<K: Watched + DeserializeOwned + std::fmt::Debug>(client: &Client) -> kube::Result<Vec<K>> {
+    match Api::<K>::all(client.clone()).list(&ListParams::default()).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+        listed => Ok(listed?.items),
+    }
+}
+
+async fn release<K>(client: &Client, finalizer: &str, is_ours: impl Fn(&K) -> bool) -> kube::Result<()>
 where
     K: Watched + DeserializeOwned + std::fmt::Debug,
 {
-    let api = Api::<K>::all(client.clone());
     loop {
-        let mut held = match api.list(&ListParams::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
-            listed => listed?.items,
-        };
+        let mut held = list::<K>(client).await?;
         held.retain(|object| is_ours(object) && object.finalizers().iter().any(|it| it == finalizer));
         if held.is_empty() {
             return Ok(());

@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::time::Duration;
 
-use futures::stream::{BoxStream, select_all};
+use futures::stream::{BoxStream, select_all, unfold};
 use futures::{Stream, StreamExt};
-use k8s_openapi::api::core::v1::{Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod};
-use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
+use k8s_openapi::api::core::v1::{Namespace, Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass, VolumeAttributesClass};
+use keelstone_api::csi_snapshots::{VolumeSnapshot, VolumeSnapshotClass, VolumeSnapshotContent};
 use keelstone_api::{
-    LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, StorageConfig, VolumePolicy, VolumeSet,
+    LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, LocalVolumeMigrate, LocalVolumeSnapshot,
+    LocalVolumeSnapshotRestore, ResizePolicy, StorageConfig, VolumePolicy, VolumeSet,
 };
 use keelstone_telemetry::{Check, Health};
+use kube::api::ListParams;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Config, Error, Event, watcher};
 use kube::{Api, Client, ResourceExt};
@@ -22,6 +26,7 @@ use crate::cluster::{Change, Kind, Watched};
 
 /// A watch is renewed this often, so that one to a server that died in silence is noticed.
 const RENEW_SECONDS: u32 = 60;
+const LOOK_FOR_KIND: Duration = Duration::from_secs(10);
 
 /// A change, or why a kind cannot be listed.
 type News = Result<Change, (Kind, String)>;
@@ -43,6 +48,15 @@ pub(super) fn all(client: &Client, namespace: &str, health: Health) -> impl Stre
         whole::<StorageConfig>(client),
         whole::<VolumePolicy>(client),
         whole::<VolumeSet>(client),
+        whole::<LocalVolumeSnapshot>(client),
+        whole::<LocalVolumeSnapshotRestore>(client),
+        whole::<LocalVolumeMigrate>(client),
+        whole::<ResizePolicy>(client),
+        whole::<Namespace>(client),
+        optional::<VolumeAttributesClass>(client),
+        optional::<VolumeSnapshot>(client),
+        optional::<VolumeSnapshotContent>(client),
+        optional::<VolumeSnapshotClass>(client),
     ]);
     // Without a list the cache is incomplete, and nothing at all is decided.
     let mut unlisted = BTreeMap::new();
@@ -78,6 +92,23 @@ fn whole<K: Watched + DeserializeOwned + Debug + Send + 'static>(client: &Client
     watch::<K>(Api::all(client.clone()), Config::default(), |_| {})
 }
 
+/// For a kind that the cluster may lack, or get later. Meanwhile it has no objects.
+fn optional<K: Watched + DeserializeOwned + Debug + Send + Sync + 'static>(
+    client: &Client,
+) -> BoxStream<'static, News> {
+    let client = client.clone();
+    let arrival = unfold((Api::<K>::all(client.clone()), Duration::ZERO), async |(api, pause)| {
+        tokio::time::sleep(pause).await;
+        let listed = api.list_metadata(&ListParams::default().limit(1)).await;
+        is_unknown_kind(&listed.err()?).then(|| (Ok(Change::Listed(K::KIND, Vec::new())), (api, LOOK_FOR_KIND)))
+    });
+    arrival.chain(whole::<K>(&client)).boxed()
+}
+
+fn is_unknown_kind(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 404)
+}
+
 /// `trim` drops what is large and never read. Writes are patches, so they lose nothing by it.
 fn watch<K>(api: Api<K>, config: Config, trim: fn(&mut K)) -> BoxStream<'static, News>
 where
@@ -98,6 +129,9 @@ where
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => listed.push(keep(object)),
             Ok(Event::InitDone) => return Some(Ok(Change::Listed(K::KIND, std::mem::take(&mut listed)))),
+            Err(Error::InitialListFailed(error)) if K::KIND >= Kind::Attributes && is_unknown_kind(&error) => {
+                return Some(Ok(Change::Listed(K::KIND, Vec::new())));
+            }
             Err(Error::InitialListFailed(error)) => {
                 return Some(Err((K::KIND, format!("cannot list {}: {}", K::plural(&()), explain(error)))));
             }

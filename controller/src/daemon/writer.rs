@@ -3,17 +3,18 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::{Event as ApiEvent, EventSource};
+use k8s_openapi::api::core::v1::{Event as ApiEvent, EventSource, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{DeleteParams, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::cluster::{Event, Key, Operation, Outcome, Write};
+use crate::Eviction;
+use crate::cluster::{Event, Key, Operation, Outcome, Write, claims_of};
 
 const AT_ONCE: usize = 16;
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -64,6 +65,18 @@ impl Writer {
             } else {
                 break;
             }
+        }
+    }
+
+    pub fn evict(&mut self, evictions: Vec<Eviction>) {
+        for eviction in evictions {
+            let client = self.client.clone();
+            self.running.spawn(async move {
+                if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, evict(client, &eviction)).await {
+                    tracing::warn!("cannot delete the pods of claim {}: {error}", eviction.claim.name);
+                }
+                None
+            });
         }
     }
 
@@ -122,6 +135,18 @@ async fn request(client: &Client, key: &Key, operation: &Operation) -> kube::Res
         }
     };
     client.request(request.map_err(kube::Error::BuildRequest)?).await
+}
+
+/// Pods that have a node are not watched, so they are listed for this.
+async fn evict(client: Client, Eviction { claim, deleted_at }: &Eviction) -> kube::Result<()> {
+    let pods = Api::<Pod>::namespaced(client, &claim.namespace);
+    for pod in pods.list(&ListParams::default()).await? {
+        if claims_of(&pod).contains(claim) && pod.metadata.creation_timestamp.as_ref() <= Some(deleted_at) {
+            let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
+            pods.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(preconditions)).await?;
+        }
+    }
+    Ok(())
 }
 
 /// An event that cannot be stored is only logged.

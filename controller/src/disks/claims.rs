@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Node;
 use keelstone_api::{
-    DiskClaimState, DiskConfig, DiskOwner, DiskVerdict, LocalDisk, LocalDiskClaim, LocalDiskClaimStatus,
+    ClaimState, DiskClaimState, DiskConfig, DiskOwner, DiskVerdict, LocalDisk, LocalDiskClaim, LocalDiskClaimStatus,
+    NodeFeature,
 };
-use keelstone_model::{DiskState, Invalid, NodeName, Problem};
+use keelstone_model::{DiskState, NodeName, PoolClass, Problem};
 use kube::ResourceExt;
 use kube::core::SelectorExt;
 
@@ -24,7 +25,7 @@ impl Controller {
         let Some(claim) = self.cache.get::<LocalDiskClaim>("", &key.name) else { return };
         let wish = match Wish::read(&claim.spec) {
             Ok(wish) => wish,
-            Err(why) => return self.show_disk_claim(&claim, &[], Some(why), Vec::new()),
+            Err(why) => return self.show_disk_claim(&claim, false, Some(Problem::new("InvalidSpec", why)), Vec::new()),
         };
         let nodes: Vec<NodeName> = match &wish.nodes {
             Nodes::One(node) => vec![node.clone()],
@@ -37,6 +38,9 @@ impl Controller {
         if nodes.iter().any(|node| self.is_inventory_behind(node)) {
             return;
         }
+        if wish.group.is_some() {
+            return self.reconcile_group_claim(&claim, &wish, &nodes);
+        }
         let is_open =
             (claim.spec.standing || claim.spec.disk_refs.is_empty()) && claim.metadata.deletion_timestamp.is_none();
         let on_node = |node: &NodeName| self.cache.all_on::<LocalDisk>(node).into_iter().zip(repeat(node.clone()));
@@ -47,9 +51,10 @@ impl Controller {
                 None
             } else {
                 let closed = || (!is_open).then(|| "the claim has chosen its disks and is not standing".into());
-                let why_not = wish.mismatch(&disk).or_else(|| self.obstacle(&node, &disk)).or_else(closed);
+                let why_not = wish.mismatch(&disk).or_else(|| self.obstacle(&node, &disk));
+                let why_not = why_not.or_else(|| self.pool_obstacle(&node, wish.pool_for(&disk)?)).or_else(closed);
                 if why_not.is_none() {
-                    self.take_disk(&claim, wish.owner, &disk);
+                    self.take_disk(&claim, &wish, &disk);
                     is_taking = true;
                 }
                 why_not
@@ -64,7 +69,17 @@ impl Controller {
             |disk: &&Arc<LocalDisk>| claim.spec.disk_refs.iter().all(|listed| listed.name != disk.metadata.name);
         let new = taken.iter().filter(is_new).map(|disk| Object::Disk(disk.clone()).reference());
         if !is_taking && self.update(&*claim, |claim| claim.spec.disk_refs.extend(new)) {
-            self.show_disk_claim(&claim, &taken, None, verdicts);
+            let unfinished: Vec<_> = taken.iter().filter(|disk| is_unfinished(disk)).collect();
+            let problem = match unfinished.first() {
+                Some(disk) => {
+                    let trouble = problem_of(disk).unwrap_or("it is being prepared");
+                    Some(Problem::new("Claiming", format!("{}: {trouble}", disk.name_any())))
+                }
+                None => {
+                    taken.is_empty().then(|| Problem::new("NoDisks", "it has no disk; status.disks says why for each"))
+                }
+            };
+            self.show_disk_claim(&claim, unfinished.len() < taken.len(), problem, verdicts);
         }
     }
 
@@ -85,6 +100,8 @@ impl Controller {
         match report.map(|report| &report.state) {
             _ if disk.spec.config.is_some() => Some(format!("it is already claimed for {}", disk.spec.owner)),
             _ if disk.spec.reserved => Some("it is reserved".into()),
+            _ if disk.spec.drain => Some("its spec.drain is set".into()),
+            _ if report.is_some_and(|report| report.failure().is_some()) => Some("it is failing".into()),
             None => Some("it is missing, or its node is offline".into()),
             Some(DiskState::Unusable { problem, .. }) => Some(problem.message.clone()),
             Some(DiskState::Claimed { .. }) => Some("it carries a Keelstone label".into()),
@@ -98,11 +115,23 @@ impl Controller {
         }
     }
 
-    fn take_disk(&mut self, claim: &Arc<LocalDiskClaim>, owner: DiskOwner, disk: &LocalDisk) {
+    /// Why the node can have no LVM pool of this class.
+    pub(super) fn pool_obstacle(&self, node: &NodeName, class: PoolClass) -> Option<String> {
+        if self.lacks(node).contains(&NodeFeature::Lvm) {
+            return Some("its node has no device-mapper, which LVM pools need".into());
+        }
+        let is_file = self.fleet.pool(node, class).is_some_and(|pool| pool.thin.is_none());
+        is_file.then(|| format!("its node's file pool has the class {class}, which an LVM pool cannot share"))
+    }
+
+    fn take_disk(&mut self, claim: &Arc<LocalDiskClaim>, wish: &Wish, disk: &LocalDisk) {
         if self.await_write(&disk.key()) {
             return;
         }
-        let config = (owner == DiskOwner::WholeDisks).then(|| DiskConfig {
+        let (owner, pool) = (wish.owner, wish.pool_for(disk));
+        let config = (owner != DiskOwner::Reserved).then(|| DiskConfig {
+            class: pool.or(wish.treat_as).map(|class| class.to_string()).unwrap_or_default(),
+            pooled: pool.is_some(),
             disk_id: self.new_id().to_string(),
             cluster_id: self.settings.cluster.to_string(),
             wipe: claim.spec.wipe,
@@ -114,29 +143,17 @@ impl Controller {
         });
     }
 
-    fn show_disk_claim(
+    pub(super) fn show_disk_claim(
         &mut self,
         claim: &Arc<LocalDiskClaim>,
-        taken: &[Arc<LocalDisk>],
-        invalid: Option<Invalid>,
+        has_some: bool,
+        problem: Option<Problem>,
         mut disks: Vec<DiskVerdict>,
     ) {
-        let unfinished: Vec<_> =
-            taken.iter().filter(|it| it.spec.config.as_ref().is_some_and(|it| !it.initialized)).collect();
-        let problem = match (invalid, unfinished.first()) {
-            (Some(why), _) => Some(Problem::new("InvalidSpec", why)),
-            (None, Some(disk)) => {
-                let trouble = problem_of(disk).unwrap_or("it is being prepared");
-                Some(Problem::new("Claiming", format!("{}: {trouble}", disk.name_any())))
-            }
-            (None, None) => {
-                taken.is_empty().then(|| Problem::new("NoDisks", "it has no disk; status.disks says why for each"))
-            }
-        };
         let state = match &problem {
             None => DiskClaimState::Bound,
-            Some(_) if unfinished.len() == taken.len() => DiskClaimState::Pending,
-            Some(_) => DiskClaimState::Extending,
+            Some(_) if has_some => DiskClaimState::Extending,
+            Some(_) => DiskClaimState::Pending,
         };
         disks.sort_by_key(|disk| !disk.matched);
         disks.truncate(MOST_DISKS_LISTED);
@@ -149,6 +166,12 @@ impl Controller {
             it.status = Some(LocalDiskClaimStatus { status: Some(state), disks, conditions })
         });
     }
+}
+
+fn is_unfinished(disk: &LocalDisk) -> bool {
+    let state = disk.status.as_ref().and_then(|status| status.claim_state);
+    let has_joined = matches!(state, Some(ClaimState::Bound | ClaimState::Released));
+    disk.spec.config.as_ref().is_some_and(|config| !config.initialized || (config.pooled && !has_joined))
 }
 
 fn problem_of(disk: &LocalDisk) -> Option<&str> {

@@ -4,16 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelstone_api::{
-    ClaimState, DiskAttributes, DiskConfig, DiskOwner, DiskPresence, LocalDisk, LocalDiskClaim, LocalDiskSpec,
-    LocalDiskStatus, refuse_unsupported,
+    DiskAttributes, DiskConfig, DiskOwner, DiskPresence, LocalDisk, LocalDiskClaim, LocalDiskSpec, SmartInfo,
 };
-use keelstone_model::{DiskReport, DiskState, DiskUse, NodeName, Order, Problem, Trace, limits};
+use keelstone_model::{Bytes, ClaimReport, DiskReport, DiskState, DiskUse, NodeName, Order, Trace, Uuid, limits};
 use kube::ResourceExt;
 
 use crate::Controller;
 use crate::cluster::{Key, Kind, Object, Watched};
 use crate::fleet::Presence;
-use crate::status::{Conditions, offline};
 
 const RESEND_AFTER: Duration = Duration::from_secs(2);
 /// The owner shown for a disk that holds something that is not ours.
@@ -32,8 +30,14 @@ impl Controller {
             }
             let spec = LocalDiskSpec { node_name: node.to_string(), ..Default::default() };
             let mut disk = LocalDisk::new(&report.name, spec);
-            self.describe(&mut disk.spec, report);
+            self.describe(node, &mut disk.spec, report);
             self.create(disk);
+        }
+        self.relist_missing_members(node);
+        for disk in
+            reports.iter().filter_map(|report| self.cache.get::<LocalDisk>("", &report.name)).collect::<Vec<_>>()
+        {
+            self.follow_disk(&disk);
         }
         for disk in self.cache.all_on::<LocalDisk>(node) {
             let report = reports.iter().find(|report| report.name == disk.name_any());
@@ -45,6 +49,58 @@ impl Controller {
         }
     }
 
+    /// A pool waits for a missing disk until that is drained, so it always has an object to say so on.
+    fn relist_missing_members(&mut self, node: &NodeName) {
+        let Some(mirror) = self.fleet.live(node) else { return };
+        let is_unlisted =
+            |it: &&ClaimReport| mirror.disk(&it.name).is_none() && self.cache.get::<LocalDisk>("", &it.name).is_none();
+        for claim in mirror.claims().filter(is_unlisted).take(limits::DISKS_PER_NODE).cloned().collect::<Vec<_>>() {
+            if let Some((class, _)) = claim.pooled.filter(|_| !self.has_all_its_disks(node)) {
+                let config = DiskConfig {
+                    class: class.to_string(),
+                    pooled: true,
+                    ..self.adopted(node, claim.id, DiskConfig::default())
+                };
+                let spec = LocalDiskSpec {
+                    node_name: node.to_string(),
+                    owner: DiskOwner::LvmPool.name().into(),
+                    config: Some(config),
+                    ..Default::default()
+                };
+                self.create(LocalDisk::new(&claim.name, spec));
+            }
+        }
+    }
+
+    /// The config of a disk that is found labelled, at a version above any that its agent holds.
+    fn adopted(&self, node: &NodeName, id: Uuid, old: DiskConfig) -> DiskConfig {
+        let held = self
+            .fleet
+            .live(node)
+            .and_then(|mirror| mirror.claim(id))
+            .map_or(0, |claim| Bytes(claim.version.0).to_api());
+        let (disk_id, cluster_id) = (id.to_string(), self.settings.cluster.to_string());
+        DiskConfig { version: old.version.max(held).saturating_add(1), disk_id, cluster_id, initialized: true, ..old }
+    }
+
+    /// Gives a claimed disk to the one other node that has it, if its own is known not to. Returns whether it does.
+    fn follow_disk(&mut self, disk: &LocalDisk) -> bool {
+        let Some((order, old)) = disk.order().filter(|it| it.initialized).zip(disk.spec.node_name.parse().ok()) else {
+            return false;
+        };
+        let has_it = |node: &NodeName| {
+            let report = self.fleet.live(node).and_then(|mirror| mirror.disk(&order.name));
+            report.is_some_and(|report| matches!(report.state, DiskState::Claimed { id, .. } if id == order.id))
+        };
+        if has_it(&old) || (self.fleet.live(&old).is_none() && !self.has_departed(&old)) {
+            return false;
+        }
+        let Ok([node]) = <[_; 1]>::try_from(self.fleet.names().into_iter().filter(has_it).collect::<Vec<_>>()) else {
+            return false;
+        };
+        !self.update(disk, |disk| (disk.spec.pre_node_name, disk.spec.node_name) = (old.to_string(), node.to_string()))
+    }
+
     /// Whether the node has, or is about to have, as many LocalDisks as it may.
     pub(super) fn has_all_its_disks(&self, node: &NodeName) -> bool {
         let is_coming = |object: &&Object| matches!(object, Object::Disk(disk) if disk.spec.node_name == node.as_str() && disk.uid().is_none());
@@ -53,6 +109,9 @@ impl Controller {
     }
 
     fn reconcile_disk(&mut self, node: &NodeName, disk: &Arc<LocalDisk>, report: Option<&DiskReport>) {
+        if self.follow_disk(disk) {
+            return;
+        }
         let (object, is_live) = (Object::Disk(disk.clone()), self.fleet.live(node).is_some());
         let labelled = disk.order().filter(|order| order.initialized);
         // Under a labelled disk's name, a blank disk or another label is some other disk.
@@ -62,7 +121,8 @@ impl Controller {
             _ => true,
         });
         let volume = self.volume_on(node, disk);
-        let is_gone = if is_live { report.is_none() && labelled.is_none() } else { self.has_departed(node) };
+        let is_retired = labelled.as_ref().is_none_or(|order| self.has_left_pool(node, order));
+        let is_gone = if is_live { report.is_none() && is_retired } else { self.has_departed(node) };
         // An order that is not carried out yet stands only while its claim does. The disk is then listed afresh.
         let is_withdrawn = is_live
             && disk.order().is_some_and(|order| !order.initialized)
@@ -77,8 +137,12 @@ impl Controller {
         self.deliver_claim(node, disk);
         let mut spec = disk.spec.clone();
         match report {
-            Some(report) => self.describe(&mut spec, report),
+            Some(report) => self.describe(node, &mut spec, report),
             None => spec.state = Some(if is_live { DiskPresence::Inactive } else { DiskPresence::Unknown }),
+        }
+        if let Some(config) = spec.config.as_mut().filter(|it| is_live && it.initialized && it.drain != spec.drain) {
+            let id = config.disk_id.parse().unwrap_or_default();
+            *config = DiskConfig { drain: spec.drain, ..self.adopted(node, id, config.clone()) };
         }
         if self.update(&**disk, |disk| disk.spec = spec) {
             self.show_disk(node, disk, report, volume);
@@ -96,19 +160,23 @@ impl Controller {
     fn deliver_claim(&mut self, node: &NodeName, disk: &LocalDisk) {
         let (Some(order), Some(mirror)) = (disk.order(), self.fleet.live(node)) else { return };
         let is_held = mirror.claim(order.id).is_some_and(|claim| claim.version >= order.version);
-        if (order.initialized && is_held) || (!order.initialized && disk.spec.reserved) {
-            return;
+        if !(if order.initialized { is_held } else { disk.spec.reserved || disk.spec.drain }) {
+            self.resend(disk.key(), node, Order::Disk(order));
         }
-        let sent = &mut self.notes.entry(disk.key()).or_default().claim_sent;
-        let due = sent.filter(|(version, _)| *version == order.version).map_or(self.now, |(_, at)| at + RESEND_AFTER);
+    }
+
+    /// Sends an object's order unless it has just been sent, and runs the current task again when it is due once more.
+    pub(crate) fn resend(&mut self, key: Key, node: &NodeName, order: Order) {
+        let sent = &mut self.notes.entry(key).or_default().claim_sent;
+        let due = sent.filter(|(version, _)| *version == order.version()).map_or(self.now, |(_, at)| at + RESEND_AFTER);
         if due <= self.now {
-            *sent = Some((order.version, self.now));
-            self.send(node, Order::Disk(order), Trace::default());
+            *sent = Some((order.version(), self.now));
+            self.send(node, order, Trace::default());
         }
         self.tasks.repeat(if due <= self.now { self.now + RESEND_AFTER } else { due });
     }
 
-    fn describe(&self, spec: &mut LocalDiskSpec, report: &DiskReport) {
+    fn describe(&self, node: &NodeName, spec: &mut LocalDiskSpec, report: &DiskReport) {
         let hardware = report.hardware.clone();
         if spec.device_path != report.path {
             spec.pre_device_path = std::mem::replace(&mut spec.device_path, report.path.clone());
@@ -125,19 +193,27 @@ impl Controller {
             wwn: hardware.wwn,
             protocol: hardware.protocol,
         };
+        let overall_health = if report.failure().is_some() { "Failed" } else { "Passed" }.into();
+        (spec.support_smart, spec.smart_info) =
+            (report.health.is_some(), report.health.is_some().then_some(SmartInfo { overall_health }));
         spec.partitioned =
             matches!(report.state, DiskState::Claimed { .. } | DiskState::Unusable { partitioned: true, .. });
         // This ends a claim, and also takes back a disk of this cluster whose object was lost.
-        if let DiskState::Claimed { id, cluster, .. } = report.state
-            && cluster == self.settings.cluster
+        if let DiskState::Claimed { id, cluster, usage, .. } = &report.state
+            && *cluster == self.settings.cluster
             && spec.config.as_ref().is_none_or(|config| !config.initialized)
         {
-            let old = spec.config.take().unwrap_or_default();
-            let (disk_id, cluster_id) = (id.to_string(), cluster.to_string());
-            spec.uuid = disk_id.clone();
-            spec.config = Some(DiskConfig { version: old.version + 1, disk_id, cluster_id, initialized: true, ..old });
+            let mut config = self.adopted(node, *id, spec.config.take().unwrap_or_default());
+            if let DiskUse::Pooled(class) = usage {
+                (config.class, config.pooled) = (class.to_string(), true);
+            }
+            (spec.uuid, spec.config) = (id.to_string(), Some(config));
+        }
+        if let Some(config) = spec.config.as_ref().filter(|config| !config.class.is_empty()) {
+            spec.disk_attributes.class.clone_from(&config.class);
         }
         spec.owner = match &report.state {
+            _ if spec.config.as_ref().is_some_and(|config| config.pooled) => DiskOwner::LvmPool.name(),
             _ if spec.config.is_some() => DiskOwner::WholeDisks.name(),
             _ if spec.reserved && spec.claim_ref.is_some() => DiskOwner::Reserved.name(),
             DiskState::Blank => "",
@@ -145,54 +221,5 @@ impl Controller {
         }
         .into();
         spec.claim_ref.take_if(|_| spec.config.is_none() && !spec.reserved);
-    }
-
-    fn show_disk(
-        &mut self,
-        node: &NodeName,
-        disk: &Arc<LocalDisk>,
-        report: Option<&DiskReport>,
-        volume: Option<(String, String)>,
-    ) {
-        let (order, state) = (disk.order(), report.map(|report| &report.state));
-        let refused = order.as_ref().and_then(|order| self.fleet.live(node)?.claim(order.id)?.problem.clone());
-        let problem = match state {
-            None if self.fleet.live(node).is_none() => Some(offline(node)),
-            None => Some(Problem::new("Missing", "the disk is not on its node; it resumes when it returns")),
-            Some(DiskState::Unusable { problem, .. }) => Some(problem.clone()),
-            Some(DiskState::Claimed { .. }) if order.is_none() => {
-                Some(Problem::new("OtherCluster", "another Keelstone cluster has claimed it; to use it here, zero it"))
-            }
-            Some(DiskState::Claimed { usage: DiskUse::Wiping { .. }, .. }) => {
-                Some(Problem::new("Wiping", "it is being zeroed, and is free after that"))
-            }
-            Some(DiskState::Claimed { .. }) => None,
-            Some(DiskState::Blank) => refused,
-        };
-        let claim_state = match (&order, state) {
-            (Some(order), _) if order.initialized => ClaimState::Bound,
-            _ if disk.spec.reserved => ClaimState::Reserved,
-            (Some(_), _) => ClaimState::Pending,
-            (None, Some(DiskState::Blank)) => ClaimState::Available,
-            (None, _) => ClaimState::Unusable,
-        };
-        let (found, wiping_bytes) = match state {
-            Some(DiskState::Claimed { usage: DiskUse::Volume { name, .. }, .. }) => (name.to_string(), None),
-            Some(DiskState::Claimed { usage: DiskUse::Wiping { left }, .. }) => (String::new(), Some(left.to_api())),
-            _ => (String::new(), None),
-        };
-        let (volume, claim) = volume.unwrap_or((found, String::new()));
-        let refusal = refuse_unsupported(&[("spec.drain", disk.spec.drain, "moving volumes")]);
-        let refusal = refusal.err().map(|why| Problem::new("InvalidSpec", why));
-        let conditions = Conditions::new(&disk.metadata, disk.status.as_ref().map(|it| &it.conditions), self.date())
-            .good_unless("Ready", problem.as_ref())
-            .good_unless("Accepted", refusal.as_ref())
-            .all;
-        let trouble = problem.filter(|problem| order.is_some() && problem.reason != "Wiping");
-        for Problem { reason, message } in trouble.iter().chain(&refusal) {
-            self.warn(&Object::Disk(disk.clone()), reason, message);
-        }
-        let status = LocalDiskStatus { claim_state: Some(claim_state), volume, claim, wiping_bytes, conditions };
-        self.update_status(&**disk, |disk| disk.status = Some(status));
     }
 }

@@ -1,7 +1,7 @@
 //! Which disks a LocalDiskClaim describes.
 
 use glob::Pattern;
-use keelstone_api::{DiskOwner, LocalDisk, LocalDiskClaimSpec, refuse_unsupported};
+use keelstone_api::{DiskOwner, LocalDisk, LocalDiskClaimSpec};
 use keelstone_model::{Bytes, Invalid, NodeName, PoolClass, plain_wwn};
 use kube::ResourceExt;
 use kube::core::Selector;
@@ -14,6 +14,8 @@ pub(super) enum Nodes {
 pub(super) struct Wish {
     pub owner: DiskOwner,
     pub nodes: Nodes,
+    pub group: Option<String>,
+    pub treat_as: Option<PoolClass>,
     class: Option<PoolClass>,
     sizes: std::ops::RangeInclusive<Bytes>,
     names: Vec<String>,
@@ -23,19 +25,15 @@ pub(super) struct Wish {
 impl Wish {
     pub fn read(spec: &LocalDiskClaimSpec) -> Result<Self, Invalid> {
         let owner = DiskOwner::parse(&spec.owner).map_err(|error| error.at("spec.owner"))?;
-        if owner == DiskOwner::LvmPool {
-            return Err(Invalid(
-                "spec.owner: this release has no LVM pools; use local-disk-manager or reserved".into(),
-            ));
-        }
         if spec.wipe && owner == DiskOwner::Reserved {
             return Err(Invalid("spec.wipe: a reserved disk is never written; leave it unset".into()));
         }
-        refuse_unsupported(&[(
-            "spec.existingVolumeGroup",
-            !spec.existing_volume_group.trim().is_empty(),
-            "LVM pools",
-        )])?;
+        let group = Some(spec.existing_volume_group.trim().to_owned()).filter(|name| !name.is_empty());
+        let describes_disks = spec.description.as_ref().is_some_and(|it| *it != Default::default());
+        if group.is_some() && (owner != DiskOwner::LvmPool || spec.wipe || describes_disks) {
+            return Err(Invalid("spec.existingVolumeGroup: it needs the owner local-storage, and takes no disks; leave description and wipe unset".into()));
+        }
+        let treat_as = Some(spec.disk_class.trim()).filter(|text| !text.is_empty()).map(PoolClass::from_disk_type);
         let nodes = match (spec.node_name.trim(), &spec.node_selector) {
             ("", Some(selector)) => Selector::try_from(selector.clone())
                 .map(Nodes::Matching)
@@ -56,11 +54,18 @@ impl Wish {
         Ok(Self {
             owner,
             nodes,
+            group,
+            treat_as: treat_as.transpose().map_err(|error| error.at("spec.diskClass"))?,
             class: class.transpose().map_err(|error| error.at("spec.description.diskType"))?,
             sizes: Bytes::from_api(least)..=Bytes::from_api(most),
             names: description.local_disk_names.iter().map(|name| name.trim().to_ascii_lowercase()).collect(),
             paths: description.device_paths.iter().map(pattern).collect::<Result<_, _>>()?,
         })
+    }
+
+    /// The LVM pool that the disk would join.
+    pub fn pool_for(&self, disk: &LocalDisk) -> Option<PoolClass> {
+        self.treat_as.or(disk.spec.disk_attributes.class.parse().ok()).filter(|_| self.owner == DiskOwner::LvmPool)
     }
 
     /// Why the description leaves this disk out.

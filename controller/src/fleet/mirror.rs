@@ -5,8 +5,8 @@ use std::ops::Bound;
 use std::time::{Duration, Instant};
 
 use keelstone_model::{
-    ClaimReport, Digest, DiskReport, DiskState, DiskUse, Down, NodeReport, Page, Report, ReportKey, Revised, Session,
-    Up, UpBody, Uuid, VolumeName, VolumeReport, limits,
+    ClaimReport, Digest, DiskReport, DiskState, DiskUse, Down, Health, NodeReport, Page, Report, ReportKey, Revised,
+    Session, Up, UpBody, Uuid, VolumeName, VolumeReport, limits,
 };
 
 const PAGE_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -71,6 +71,11 @@ impl Mirror {
 
     pub fn claim(&self, id: Uuid) -> Option<&ClaimReport> {
         if let Report::Claim(claim) = self.get(ReportKey::Claim(id))? { Some(claim) } else { None }
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &ClaimReport> {
+        let range = self.reports.range(ReportKey::Claim(Uuid::nil())..ReportKey::Volume(Uuid::nil()));
+        range.filter_map(|(_, it)| if let Report::Claim(claim) = &it.report { Some(claim) } else { None })
     }
 
     pub fn disk(&self, name: &str) -> Option<&DiskReport> {
@@ -188,11 +193,15 @@ impl Mirror {
 fn without_figures(report: &Report) -> Report {
     let mut report = report.clone();
     match &mut report {
-        Report::Volume(volume) => volume.usage = None,
-        Report::Disk(DiskReport { state: DiskState::Claimed { usage: DiskUse::Wiping { left }, .. }, .. }) => {
-            *left = Default::default();
+        Report::Volume(volume) => (volume.usage, volume.copied, volume.wiping) = Default::default(),
+        Report::Disk(disk) => {
+            disk.health = disk.health.take().map(|health| Health { failure: health.failure, ..Health::default() });
+            if let DiskState::Claimed { usage: DiskUse::Wiping { left }, .. } = &mut disk.state {
+                *left = Default::default();
+            }
         }
-        _ => {}
+        Report::Claim(claim) => claim.pooled.iter_mut().for_each(|(_, used)| *used = Default::default()),
+        Report::Node(_) => {}
     }
     report
 }

@@ -7,17 +7,14 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use keelstone_model::{Down, Envelope, NodeName, Order, Report, Trace, Up};
+use keelstone_model::{Down, Envelope, NodeName, NodeReport, Order, PoolClass, PoolReport, Trace, Up};
 use keelstone_telemetry::adopt;
 pub use mirror::Dropped;
 pub(crate) use mirror::Mirror;
 use tracing::info_span;
 
 use crate::Controller;
-use crate::claims::claim_key;
-use crate::cluster::{Key, Kind, Object};
-use crate::controller::SUMMARY_DELAY;
-use crate::tasks::Task;
+use crate::cluster::{Key, Kind};
 
 /// An agent that is silent for this long, while we are listening, is offline.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -26,7 +23,6 @@ const OWN_STALL: Duration = Duration::from_secs(3);
 /// So is one whose reports cannot be read to the end for this long. Placement everywhere would wait for it.
 const UNREADABLE: Duration = Duration::from_secs(30);
 const RESYNCS_AT_ONCE: usize = 16;
-const WIPE_PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Presence {
@@ -85,6 +81,14 @@ impl Fleet {
     /// A node's reports, if they are whole and current.
     pub fn live(&self, node: &NodeName) -> Option<&Mirror> {
         self.agents.get(node).filter(|agent| agent.presence == Presence::Live).map(|agent| &agent.mirror)
+    }
+
+    pub fn node(&self, node: &NodeName) -> Option<&NodeReport> {
+        self.live(node)?.node()
+    }
+
+    pub fn pool(&self, node: &NodeName, class: PoolClass) -> Option<&PoolReport> {
+        self.node(node)?.pools.iter().find(|pool| pool.class == class)
     }
 
     /// Every node's last reports, however old.
@@ -163,22 +167,6 @@ impl Controller {
         if std::mem::replace(&mut agent.presence, presence) != presence {
             tracing::info!("node {node} is {presence:?}");
             self.wake_node(node);
-        }
-    }
-
-    fn wake_for_report(&mut self, node: &NodeName, report: &Report, only_figures: bool) {
-        match report {
-            Report::Volume(volume) => {
-                self.wake_volume(volume.name.as_str());
-                let claim = self.cache.volume(volume.name.as_str()).and_then(Object::volume).and_then(claim_key);
-                claim.iter().filter(|_| !only_figures).for_each(|claim| self.wake_sets_of(claim));
-            }
-            Report::Disk(_) if only_figures => self.wake_disks(node, self.now + WIPE_PROGRESS_EVERY),
-            Report::Disk(_) | Report::Claim(_) => self.wake_disks(node, self.now),
-            Report::Node(_) => drop(self.planning.outdated.insert(Key::global(Kind::Node, node.as_str()))),
-        }
-        if !only_figures {
-            self.tasks.add(Task::Summary(node.clone()), self.now + SUMMARY_DELAY);
         }
     }
 

@@ -36,7 +36,12 @@ impl Controller {
         self.update_status(&*policy, |policy| policy.status = Some(VolumePolicyStatus { conditions }));
     }
 
-    fn readiness(&mut self, object: &Object, old: &Vec<Condition>, problem: Option<Problem>) -> Vec<Condition> {
+    pub(crate) fn readiness(
+        &mut self,
+        object: &Object,
+        old: &Vec<Condition>,
+        problem: Option<Problem>,
+    ) -> Vec<Condition> {
         problem.iter().for_each(|problem| self.warn(object, &problem.reason, &problem.message));
         Conditions::new(object.metadata(), Some(old), self.date()).good_unless("Ready", problem.as_ref()).all
     }

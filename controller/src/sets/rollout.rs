@@ -1,8 +1,8 @@
 //! Bringing limits, sizes and the task id to members that have their volumes.
 
 use keelstone_api::{Awaited, VolumeSetStatus};
-use keelstone_model::{Bytes, Home, Problem};
-use keelstone_placement::{Member, Need, Terms, Wish};
+use keelstone_model::{IoLimits, Problem};
+use keelstone_placement::{Member, Terms, Wish};
 
 use super::Standing;
 use crate::Controller;
@@ -68,26 +68,32 @@ impl Controller {
     fn send_settings(&mut self, placed: &Placed, wish: &Wish, task: &str) -> Option<String> {
         self.tasks.repeat_when_nodes_change();
         self.fleet.live(&placed.node)?;
-        let more = size_in(placed, wish) - placed.order.size;
-        let room = match placed.order.home {
-            Home::Pool(class) => self.space(&placed.node).free(Need::Pool(class, more)),
-            Home::Disk(_) => Bytes::ZERO,
-        };
-        if more > room {
-            return Some(format!("node {} has no room to grow volume {} by {more}", placed.node, placed.order.name));
+        if let Some(obstacle) = self.growth_obstacle(placed, wish.size) {
+            return Some(obstacle.message);
         }
-        self.set_settings(placed, wish.settings.limits, (more > Bytes::ZERO).then_some(wish.size), task);
+        self.set_settings(
+            placed,
+            limits_for(placed, wish),
+            (wish.size > placed.order.usable()).then_some(wish.size),
+            task,
+        );
         None
     }
 }
 
-fn size_in(placed: &Placed, wish: &Wish) -> Bytes {
-    if matches!(placed.order.home, Home::Pool(_)) { wish.size.whole_extents() } else { wish.size }
+/// A claim's VolumeAttributesClass outranks its set.
+fn limits_for(placed: &Placed, wish: &Wish) -> IoLimits {
+    let mut specs = placed.persistent_volumes.iter().flat_map(|volume| &volume.spec);
+    if specs.any(|spec| spec.volume_attributes_class_name.is_some()) {
+        placed.order.limits
+    } else {
+        wish.settings.limits
+    }
 }
 
 /// Whether the VolumeConfig already says all that is wanted.
 fn has(placed: &Placed, wish: &Wish, task: &str) -> bool {
-    placed.order.limits == wish.settings.limits
-        && placed.order.size >= size_in(placed, wish)
+    placed.order.limits == limits_for(placed, wish)
+        && placed.order.usable() >= wish.size
         && (task.is_empty() || placed.config.task_id == task)
 }

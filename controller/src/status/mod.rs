@@ -35,6 +35,11 @@ impl<'a> Conditions<'a> {
         }
     }
 
+    /// As [`Self::good_unless`], for a condition that is there only while it `applies`.
+    pub fn good_where(self, applies: bool, kind: &str, problem: Option<&Problem>) -> Self {
+        if applies { self.good_unless(kind, problem) } else { self }
+    }
+
     fn add(mut self, kind: &str, holds: bool, why: &Problem) -> Self {
         let status = if holds { "True" } else { "False" };
         let unchanged = self.old.iter().find(|old| old.type_ == kind && old.status == status);

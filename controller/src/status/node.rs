@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use keelstone_api::{
     Accessibility, LocalDisk, LocalStorageNode, LocalStorageNodeSpec, NodeState, NodeTopology, Pool, PoolDisk,
-    UnknownVolume, refuse_unsupported,
+    ThinPool, UnknownVolume,
 };
-use keelstone_model::{Bytes, DiskState, DiskUse, Home, NodeName, PoolClass, Problem, Uuid, limits};
+use keelstone_model::{
+    Bytes, DiskState, DiskUse, Home, NodeName, PoolClass, PoolReport, Problem, ThinReport, Uuid, limits,
+};
 use keelstone_placement::{Candidate, Need, Space};
 
 use super::{Conditions, offline};
@@ -41,9 +43,11 @@ impl Controller {
             }
             return;
         }
-        let address = self.fleet.live(node).and_then(Mirror::node).map(|report| report.address.clone());
+        let address = self.fleet.node(node).map(|report| report.address.clone());
+        let config = old.as_ref().and_then(|old| self.node_config(node, old));
         let edit = |spec: &mut LocalStorageNodeSpec| {
             spec.hostname = node.to_string();
+            spec.config.clone_from(&config);
             spec.storage_ip = address.clone().unwrap_or(spec.storage_ip.clone());
             spec.topogoly = candidate.as_ref().map_or(spec.topogoly.clone(), topology);
         };
@@ -53,18 +57,27 @@ impl Controller {
                 edit(&mut new.spec);
                 self.create(new);
             }
-            Some(old) if self.update(&*old, |it| edit(&mut it.spec)) => self.show_node(node, &old),
+            Some(old) if self.update(&*old, |it| edit(&mut it.spec)) => {
+                self.deliver_node_order(node, &old);
+                self.show_node(node, &old);
+            }
             _ => {}
         }
     }
 
     fn show_node(&mut self, node: &NodeName, old: &Arc<LocalStorageNode>) {
         let mut status = old.status.clone().unwrap_or_default();
-        let mut problem = Some(offline(node));
+        let (mut problem, mut closed) = (Some(offline(node)), None);
         status.state = Some(NodeState::Offline);
         if let Some(mirror) = self.fleet.live(node) {
             let (tenants, space) = (self.tenants(node), self.space(node));
-            let pools = file_pools(mirror, &tenants, &space).chain(self.disk_pools(node, mirror, &tenants, &space));
+            let reports = mirror.node().into_iter().flat_map(|report| &report.pools);
+            closed =
+                reports.clone().find_map(|pool| pool.thin.as_ref().filter(|it| it.data > Bytes::ZERO)?.closed.clone());
+            status.missing_features = self.lacks(node);
+            let pools = reports
+                .map(|report| self.pool(node, mirror, report, &tenants, &space))
+                .chain(self.disk_pools(node, mirror, &tenants, &space));
             status.pools = pools.map(|pool| (pool.name.clone(), pool)).collect();
             let unknown = tenants.iter().filter(|(_, tenant)| tenant.is_unknown).take(MOST_UNKNOWN_LISTED);
             status.unknown_volumes = unknown
@@ -77,23 +90,74 @@ impl Controller {
             status.state = Some(NodeState::Ready);
             problem = mirror.node().into_iter().flat_map(|it| &it.pools).find_map(|pool| pool.problem.clone());
         }
-        let refusal = refuse_unsupported(&[("spec.drain", old.spec.drain, "moving volumes")]);
-        let refusal = refusal.err().map(|why| Problem::new("InvalidSpec", why));
+        let refusal =
+            old.spec.thin_pool.as_ref().and_then(|it| it.limits().err()).map(|why| Problem::new("InvalidSpec", why));
+        let undrained = old.spec.drain.then(|| self.drain_node(node)).flatten();
         status.conditions = Conditions::new(&old.metadata, old.status.as_ref().map(|it| &it.conditions), self.date())
             .good_unless("Available", problem.as_ref())
             .good_unless("Accepted", refusal.as_ref())
+            .bad_if("ThinPoolClosed", closed.as_ref())
+            .good_where(old.spec.drain, "Drained", undrained.as_ref())
             .all;
-        for Problem { reason, message } in problem.iter().chain(&refusal) {
+        for Problem { reason, message } in problem.iter().chain(&refusal).chain(&closed) {
             self.warn(&Object::StorageNode(old.clone()), reason, message);
         }
         self.update_status(&**old, |it| it.status = Some(status));
+    }
+
+    fn pool(&self, node: &NodeName, mirror: &Mirror, report: &PoolReport, tenants: &Tenants, space: &Space) -> Pool {
+        let (class, count) = (report.class, |volumes: usize| i64::try_from(volumes).unwrap_or(i64::MAX));
+        let held = || tenants.iter().filter(|(_, tenant)| tenant.home == Home::Pool(class));
+        let sizes = |thin: bool| held().filter(|(_, it)| it.thin == thin).map(|(_, it)| it.size).sum::<Bytes>();
+        let mut volumes: Vec<String> = held().map(|(_, tenant)| tenant.name.to_string()).collect();
+        volumes.sort();
+        let room = space.thin.get(&class);
+        let thin_pool = |thin: &ThinReport| ThinPool {
+            size: thin.data.to_api(),
+            metadata_size: thin.metadata.to_api(),
+            data_percent: thin.data_percent.into(),
+            metadata_percent: thin.metadata_percent.into(),
+            total_provisioned_size: sizes(true).to_api(),
+            spare_bytes: room.map_or(0, |room| room.spare.to_api()),
+            free_capacity_bytes: space.largest(Need::Thin(class, Bytes::ZERO)).to_api(),
+            closed: thin.closed.as_ref().map(ToString::to_string).unwrap_or_default(),
+        };
+        let member = |disk: &Arc<LocalDisk>| {
+            let order = disk.order().filter(|order| order.pool == Some(class))?;
+            mirror.claim(order.id)?.pooled?;
+            let (capacity, state) = match mirror.disk(&order.name).map(|report| &report.state) {
+                Some(DiskState::Claimed { usable, .. }) => (usable.to_api(), "InUse"),
+                _ => (disk.spec.capacity, "Offline"),
+            };
+            Some(PoolDisk {
+                dev_path: disk.spec.device_path.clone(),
+                class: class.to_string(),
+                capacity_bytes: capacity,
+                state: state.into(),
+            })
+        };
+        Pool {
+            path: report.path.clone(),
+            total_capacity_bytes: report.total.to_api(),
+            used_capacity_bytes: (sizes(false) + room.map_or(sizes(true), |room| room.limits.cost(sizes(true))))
+                .to_api(),
+            wiping_bytes: (report.wiping + held().filter_map(|(id, _)| Some(mirror.volume(*id)?.wiping)).sum())
+                .to_api(),
+            total_volume_count: count(limits::VOLUMES_PER_NODE),
+            used_volume_count: count(volumes.len()),
+            free_volume_count: count(limits::VOLUMES_PER_NODE.saturating_sub(space.volumes)),
+            volumes,
+            disks: self.cache.all_on::<LocalDisk>(node).iter().filter_map(member).collect(),
+            thin_pool: report.thin.as_ref().map(thin_pool),
+            ..empty_pool(class.pool_name().into(), Need::Pool(class, Bytes::ZERO), space)
+        }
     }
 
     /// The claimed disks of each class. A missing disk is listed, and its capacity is not counted.
     fn disk_pools(&self, node: &NodeName, mirror: &Mirror, tenants: &Tenants, space: &Space) -> Vec<Pool> {
         let mut pools = BTreeMap::<PoolClass, Pool>::new();
         for disk in self.cache.all_on::<LocalDisk>(node) {
-            let Some(order) = disk.order().filter(|order| order.initialized) else { continue };
+            let Some(order) = disk.order().filter(|order| order.initialized && order.pool.is_none()) else { continue };
             let Ok(class) = disk.spec.disk_attributes.class.parse() else { continue };
             let pool = pools
                 .entry(class)
@@ -129,7 +193,7 @@ fn topology(node: &Candidate) -> NodeTopology {
 }
 
 fn empty_pool(name: String, kind: Need, space: &Space) -> Pool {
-    let (Need::Pool(class, _) | Need::Disk(class, _)) = kind;
+    let (Need::Pool(class, _) | Need::Thin(class, _) | Need::Disk(class, _)) = kind;
     Pool {
         name,
         class: class.to_string(),
@@ -138,23 +202,4 @@ fn empty_pool(name: String, kind: Need, space: &Space) -> Pool {
         volume_capacity_bytes_limit: space.largest(kind).to_api(),
         ..Pool::default()
     }
-}
-
-fn file_pools(mirror: &Mirror, tenants: &Tenants, space: &Space) -> impl Iterator<Item = Pool> {
-    let count = |volumes: usize| i64::try_from(volumes).unwrap_or(i64::MAX);
-    mirror.node().into_iter().flat_map(|report| &report.pools).map(move |report| {
-        let held = || tenants.values().filter(|tenant| tenant.home == Home::Pool(report.class));
-        let mut volumes: Vec<String> = held().map(|tenant| tenant.name.to_string()).collect();
-        volumes.sort();
-        Pool {
-            path: report.path.clone(),
-            total_capacity_bytes: report.total.to_api(),
-            used_capacity_bytes: held().map(|tenant| tenant.size).sum::<Bytes>().to_api(),
-            total_volume_count: count(limits::VOLUMES_PER_NODE),
-            used_volume_count: count(volumes.len()),
-            free_volume_count: count(limits::VOLUMES_PER_NODE.saturating_sub(space.volumes)),
-            volumes,
-            ..empty_pool(report.class.pool_name().into(), Need::Pool(report.class, Bytes::ZERO), space)
-        }
-    })
 }

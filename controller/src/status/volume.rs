@@ -13,7 +13,7 @@ use super::{Conditions, offline};
 use crate::Controller;
 use crate::cluster::Object;
 use crate::fleet::Presence;
-use crate::volumes::Placed;
+use crate::volumes::{Placed, source_snapshot};
 
 /// A wait for the agent is shown only once it is this long, which spares each new volume a write.
 const ORDINARY_WAIT: Duration = Duration::from_secs(10);
@@ -52,9 +52,15 @@ impl Status {
         }
     }
 
-    fn figures(&mut self) -> [&mut Option<i64>; 3] {
+    fn figures(&mut self) -> [&mut Option<i64>; 5] {
         let shared = self.shared();
-        [&mut shared.used_capacity_bytes, &mut shared.used_inode, &mut shared.total_inode]
+        [
+            &mut shared.used_capacity_bytes,
+            &mut shared.used_inode,
+            &mut shared.total_inode,
+            &mut shared.wiping_bytes,
+            &mut shared.copied_bytes,
+        ]
     }
 }
 
@@ -64,15 +70,6 @@ struct Verdict {
     problem: Option<Problem>,
     /// Nothing is wrong; the agent has just not answered yet.
     is_ordinary_wait: bool,
-}
-
-/// What the VolumeConfig holds and this release's agent does not act on.
-fn unenforced(placed: &Placed) -> Option<Problem> {
-    let smaller = placed.report.as_ref().map(|report| report.size).filter(|&size| size < placed.order.size);
-    let growth = smaller.map(|size| format!("grow a volume, so it stays at {size}"));
-    let limits = (!placed.order.limits.are_none()).then(|| "enforce I/O limits".to_owned());
-    let what = limits.into_iter().chain(growth).reduce(|first, second| format!("{first} or {second}"))?;
-    Some(Problem::new("Unsupported", format!("this release does not {what}")))
 }
 
 impl Controller {
@@ -103,7 +100,12 @@ impl Controller {
         let refusal = refusal.map(|why| Problem::new("InvalidSpec", why));
         let unit = volume.unit().map_or_else(|| format!("volume/{}", volume.name()), |unit| unit.name.clone());
         let misplaced = self.planning.misplaced.get(&unit).map(|why| Problem::new("Misplaced", why));
-        let is_gone = placed.report.as_ref().is_some_and(|it| matches!(it.state, CopyState::Lost | CopyState::Missing));
+        let is_silent =
+            placed.presence == Presence::Offline && !placed.is_forgotten() && !self.has_departed(&placed.node);
+        let is_gone = placed.is_unreachable() && !is_silent;
+        let asked = volume.request().ok().filter(|_| state == VolumeState::Ready).map(|request| request.size);
+        let hindrance = placed.report.as_ref().and_then(|report| report.hindrance.clone());
+        let hindrance = hindrance.or_else(|| self.growth_obstacle(placed, asked?));
         let (mut old, mut status) = (Status::of(volume), self.mirrored(volume, placed, state));
         status.shared().conditions = self
             .conditions_of(volume)
@@ -112,11 +114,11 @@ impl Controller {
             .bad_if("Lost", problem.as_ref().filter(|_| is_gone))
             .bad_if("Diverged", problem.as_ref().filter(|_| placed.is_diverged()))
             .bad_if("Misplaced", misplaced.as_ref())
-            .bad_if("Unenforced", unenforced(placed).as_ref())
+            .bad_if("Unenforced", hindrance.as_ref())
             .all;
         misplaced.iter().for_each(|problem| self.warn(&placed.object, &problem.reason, &problem.message));
-        let trouble = problem.filter(|problem| problem.reason != "Deleting");
-        for Problem { reason, message } in trouble.iter().chain(&refusal) {
+        let trouble = problem.filter(|problem| !problem.is_progress());
+        for Problem { reason, message } in trouble.iter().chain(&refusal).chain(&hindrance) {
             self.warn(&placed.object, reason, message);
             self.pass_on_warning(placed, reason, message);
         }
@@ -166,6 +168,11 @@ impl Controller {
                 "node {node} holds a later order than this object, as after a restore of etcd; the volume keeps running and gets no orders"
             );
             verdict(troubled, Some(Problem::new("Diverged", why)))
+        } else if let Some(name) = source_snapshot(&placed.object).filter(|_| placed.config.awaits_source) {
+            let problem = self.source_for(&name, placed).err();
+            // A clone's snapshot takes a moment.
+            let is_ordinary_wait = problem.as_ref().is_none_or(|problem| problem.reason == "SourceUnavailable");
+            Verdict { is_ordinary_wait, ..verdict(troubled, problem.or(Some(Problem::copying()))) }
         } else if reported.is_some() {
             verdict(troubled, reported)
         } else if volume.delete() {
@@ -188,6 +195,8 @@ impl Controller {
         let report = placed.report.as_ref();
         if let Some(report) = report {
             status.shared().mount_points = report.mounts.iter().map(|mount| mount_point(mount, report)).collect();
+            status.shared().wiping_bytes = Some(report.wiping.to_api()).filter(|&left| left > 0);
+            status.shared().copied_bytes = report.copied.map(Bytes::to_api);
         }
         if let Some(usage) = report.and_then(|report| report.usage) {
             let counts = [usage.used.0, usage.used_inodes, usage.inodes];

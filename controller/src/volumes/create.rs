@@ -2,7 +2,7 @@
 
 use keelstone_api::{
     AnyVolume, Backing, CLAIM_UID_ANNOTATION, LocalDiskVolume, LocalDiskVolumeSpec, LocalVolume, LocalVolumeSpec,
-    UnitRecord, VolumeConfig, VolumeReplica, VolumeRequest,
+    ThinOrigin, UnitRecord, VolumeConfig, VolumeEncrypt, VolumeReplica, VolumeRequest,
 };
 use keelstone_model::{Home, Invalid, NodeName, limits};
 use keelstone_placement::{Grant, Refusal, Unit};
@@ -14,7 +14,6 @@ use tracing::{Span, info_span};
 use super::Editable;
 use crate::Controller;
 use crate::cluster::{Key, Object, Watched};
-use crate::fleet::Mirror;
 use crate::planning::explanation;
 
 /// The claim that a volume is made for.
@@ -56,15 +55,26 @@ impl Controller {
         claim_uid: Option<String>,
     ) -> Key {
         let (name, annotation) = (request.name.as_str(), claim_uid.map(|uid| (CLAIM_UID_ANNOTATION.to_owned(), uid)));
+        let volume_encrypt = request.secret.as_deref().map(VolumeEncrypt::with);
+        let thin_origin = request.source.as_ref().map(ThinOrigin::of);
+        let on_lost = if request.deletes_lost { "DeleteClaim" } else { "" }.into();
         match request.backing {
             Backing::Pool(_) => {
-                let mut volume = LocalVolume::new(name, LocalVolumeSpec { thin: request.thin, ..Default::default() });
+                let spec =
+                    LocalVolumeSpec { thin: request.thin, volume_encrypt, thin_origin, on_lost, ..Default::default() };
+                let mut volume = LocalVolume::new(name, spec);
                 volume.annotations_mut().extend(annotation);
                 wanted.edit_pool_volume(&mut volume);
                 self.create_keyed(volume)
             }
             Backing::Disk(class) => {
-                let spec = LocalDiskVolumeSpec { disk_type: class.to_string(), ..Default::default() };
+                let spec = LocalDiskVolumeSpec {
+                    disk_type: class.to_string(),
+                    volume_encrypt,
+                    thin_origin,
+                    on_lost,
+                    ..Default::default()
+                };
                 let mut volume = LocalDiskVolume::new(name, spec);
                 volume.annotations_mut().extend(annotation);
                 wanted.edit_disk_volume(&mut volume);
@@ -133,7 +143,7 @@ impl Controller {
     }
 
     pub(super) fn first_config(&mut self, request: &VolumeRequest, node: &NodeName, grant: &Grant) -> VolumeConfig {
-        let ip = self.fleet.live(node).and_then(Mirror::node).map(|it| it.address.clone()).unwrap_or_default();
+        let ip = self.fleet.node(node).map(|it| it.address.clone()).unwrap_or_default();
         let (pool_name, disk_id) = match grant.home {
             Home::Pool(class) => (class.pool_name().into(), String::new()),
             Home::Disk(id) => (String::new(), id.to_string()),
@@ -149,6 +159,8 @@ impl Controller {
             local_disk_name: grant.disk.clone().unwrap_or_default(),
             disk_id,
             thin: request.thin,
+            encrypted: request.secret.is_some(),
+            awaits_source: request.source.is_some(),
             claim: request.claim.clone(),
             host_mount: request.host_mount.clone(),
             ..VolumeConfig::default()

@@ -1,8 +1,8 @@
 //! The fields that the controller edits, in one form for both kinds of volume.
 
 use keelstone_api::{
-    AnyVolume, EXPLANATION_ANNOTATION, LocalDiskVolume, LocalVolume, STEERED_ANNOTATION, TRACE_ANNOTATION, UnitRecord,
-    VOLUME_FINALIZER, VolumeConfig, VolumeQos,
+    AnyVolume, EXPLANATION_ANNOTATION, FORGOTTEN_ANNOTATION, LocalDiskVolume, LocalVolume, STEERED_ANNOTATION,
+    TRACE_ANNOTATION, UnitRecord, VOLUME_FINALIZER, VolumeConfig, VolumeQos,
 };
 use keelstone_model::{Bytes, Home, IoLimits, NodeName};
 use kube::api::ObjectMeta;
@@ -16,6 +16,8 @@ pub(crate) struct Editable {
     /// Whether it has our finalizer.
     pub held: bool,
     pub was_used: bool,
+    /// Its data is there, so it is no longer forgotten.
+    pub is_back: bool,
     /// `namespace/name`, or empty.
     pub claim: String,
     pub trace: Option<String>,
@@ -53,6 +55,9 @@ impl Editable {
 
     fn edit_metadata(&self, metadata: &mut ObjectMeta) {
         set_finalizer(metadata, VOLUME_FINALIZER, self.held);
+        if self.is_back {
+            metadata.annotations.as_mut().map(|all| all.remove(FORGOTTEN_ANNOTATION));
+        }
         for (key, value) in [
             (TRACE_ANNOTATION, &self.trace),
             (STEERED_ANNOTATION, &self.steered),

@@ -2,10 +2,14 @@
 
 mod create;
 mod edit;
+mod growth;
+mod moving;
 mod orders;
+mod rehome;
 mod relocate;
 mod removal;
 mod settings;
+mod sources;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,10 +18,11 @@ pub(crate) use create::Origin;
 use edit::Editable;
 pub(crate) use edit::set_finalizer;
 use k8s_openapi::api::core::v1::PersistentVolume;
-use keelstone_api::{AnyVolume, Backing, CLAIM_UID_ANNOTATION, VolumeConfig, VolumeRequest};
+use keelstone_api::{AnyVolume, Backing, CLAIM_UID_ANNOTATION, FORGOTTEN_ANNOTATION, VolumeConfig, VolumeRequest};
 use keelstone_model::{
     Content, CopyState, Home, Invalid, NodeName, Problem, Session, Uuid, Version, VolumeOrder, VolumeReport,
 };
+pub(crate) use sources::{CLONE_ANNOTATION, source_snapshot};
 use tracing::Span;
 
 use crate::Controller;
@@ -33,17 +38,19 @@ pub(crate) struct Notes {
     /// Since when it has been waiting, for waits that matter only once they are long.
     pub waiting_since: Option<Instant>,
     pub usage_written: Option<Instant>,
+    /// For a volume: since when its node has been gone.
+    pub departed_since: Option<Instant>,
     /// For a pod: its volumes are being placed again.
     pub is_moving: bool,
     /// For a claim: where steering has sent it, and why.
     pub steered: Option<(NodeName, String)>,
-    /// For a disk: its last order.
+    /// For a disk or a LocalStorageNode: its last order.
     pub claim_sent: Option<(Version, Instant)>,
     /// For a volume: its recent orders.
     sent: Vec<(Uuid, Version, Session, Instant)>,
 }
 
-/// A volume that has its node, with all that is known about it.
+/// A volume or snapshot that has its node, with all that is known about it.
 pub(crate) struct Placed {
     pub object: Object,
     pub config: VolumeConfig,
@@ -68,7 +75,42 @@ impl Placed {
 
     /// The copy that the agent has made, before the volume is initialized.
     pub fn new_copy(&self) -> Option<Uuid> {
-        self.answer().filter(|report| report.state == CopyState::Ready && !self.config.initialized)?.copy
+        // A clone is cut at its source's size, and grown after that.
+        let is_whole =
+            |it: &&VolumeReport| it.state == CopyState::Ready && (self.order.snapshot || it.size >= self.order.size);
+        self.answer().filter(is_whole).filter(|_| !self.config.initialized)?.copy
+    }
+
+    /// Its agent cannot be heard, or cannot find it.
+    pub fn is_unreachable(&self) -> bool {
+        let is_gone = |report: &VolumeReport| matches!(report.state, CopyState::Lost | CopyState::Missing);
+        self.presence == Presence::Offline || self.report.as_ref().is_some_and(is_gone)
+    }
+
+    pub fn is_forgotten(&self) -> bool {
+        self.is_unreachable() && self.object.annotation(FORGOTTEN_ANNOTATION).is_some()
+    }
+
+    /// A version is raised only in sight of the agent's, or it might come to equal a diverged one.
+    pub fn can_be_ordered(&self) -> bool {
+        self.presence == Presence::Live && !self.is_diverged()
+    }
+
+    /// Why nothing can be done with its data just now.
+    pub fn obstacle(&self) -> Option<Problem> {
+        let name = &self.order.name;
+        let why = match &self.report {
+            _ if self.object.is_condemned() => "is being deleted".into(),
+            _ if self.presence != Presence::Live => format!("is on node {}, whose agent does not answer", self.node),
+            _ if self.is_diverged() => "has diverged from its node".into(),
+            Some(report) if report.state == CopyState::Ready && self.config.initialized => return None,
+            Some(VolumeReport { problem: Some(problem), .. }) => format!("is not ready: {problem}"),
+            _ => "is not ready yet".into(),
+        };
+        Some(Problem::new(
+            "SourceUnavailable",
+            format!("{} {name} {why}", if self.order.snapshot { "snapshot" } else { "volume" }),
+        ))
     }
 }
 
@@ -97,7 +139,7 @@ impl Controller {
     }
 
     pub(crate) fn placed(&self, object: &Object) -> Result<Option<Placed>, Invalid> {
-        let Some(config) = object.volume().and_then(AnyVolume::config) else { return Ok(None) };
+        let Some(config) = object.config() else { return Ok(None) };
         let foreign = |why: Invalid| {
             Invalid(format!(
                 "spec.config was not written by the controller for this volume ({why}); create the volume without it"
@@ -105,7 +147,8 @@ impl Controller {
         };
         let (node, order) = config.order().map_err(foreign)?;
         let key = object.key();
-        if order.name.as_str() != key.name || matches!(order.home, Home::Disk(_)) != (key.kind == Kind::DiskVolume) {
+        let kinds = (key.kind == Kind::DiskVolume, key.kind == Kind::Snapshot);
+        if order.name.as_str() != key.name || (matches!(order.home, Home::Disk(_)), order.snapshot) != kinds {
             return Err(foreign(Invalid(format!("it describes {}", order.name))));
         }
         Ok(Some(Placed {
@@ -113,17 +156,39 @@ impl Controller {
             config: config.clone(),
             presence: self.fleet.presence(&node).unwrap_or(Presence::Unknown),
             report: self.fleet.live(&node).and_then(|mirror| mirror.volume(order.id)).cloned(),
-            persistent_volumes: self.cache.all_naming(&Key::global(Kind::Volume, &key.name)),
+            persistent_volumes: if order.snapshot {
+                Vec::new()
+            } else {
+                self.cache.all_naming(&Key::global(Kind::Volume, &key.name))
+            },
             node,
             order,
         }))
     }
 
+    /// The placed volume of this name, as somebody typed it.
+    pub(crate) fn placed_volume(&self, name: &str) -> Option<Placed> {
+        self.placed(self.cache.volume(&Key::typed(Kind::Volume, name).name)?).ok()?
+    }
+
+    pub(crate) fn placed_snapshot(&self, name: &str) -> Option<Placed> {
+        self.placed(self.cache.object(&Key::typed(Kind::Snapshot, name))?).ok()?
+    }
+
     fn tend(&mut self, volume: AnyVolume, placed: &Placed, with_usage: bool) {
         let request = volume.request().and_then(|request| unchanged(request, placed));
+        if let Some(config) = self.rehomed(placed) {
+            return self.follow_disks(volume, placed, config);
+        }
         if !placed.is_diverged() {
             self.deliver(placed);
             self.label_nodes(placed);
+        }
+        if let Ok(request) = &request {
+            self.cut_for_clone(placed, request);
+        }
+        if volume.request().is_ok_and(|request| request.deletes_lost) {
+            self.give_up_if_lost(placed);
         }
         if self.is_destroyed(placed) {
             placed.persistent_volumes.iter().for_each(|it| self.wake(it.key()));
@@ -144,7 +209,7 @@ impl Controller {
     }
 
     fn wanted(
-        &self,
+        &mut self,
         volume: AnyVolume,
         placed: &Placed,
         request: Option<&VolumeRequest>,
@@ -162,26 +227,35 @@ impl Controller {
         if let Some((namespace, name)) = bound.and_then(|claim| claim.namespace.as_ref().zip(claim.name.as_ref())) {
             wanted.claim = format!("{namespace}/{name}");
         }
-        // A version is raised only in sight of the agent's, or it might come to equal a diverged one.
-        if placed.presence != Presence::Live || placed.is_diverged() {
+        wanted.is_back = placed.report.as_ref().is_some_and(|report| report.state == CopyState::Ready);
+        let mut config = placed.config.clone();
+        if !placed.can_be_ordered() {
+            // With its source gone for good, a move's other end still has to be cleaned up.
+            if self.has_departed(&placed.node) && config.incoming.is_some() {
+                self.follow_move(placed, &mut config);
+                wanted.set_config(config);
+            }
             return wanted;
         }
 
-        let mut config = placed.config.clone();
         config.delete |= wanted.delete;
         if let Some(request) = request {
             (config.host_mount, config.claim) = (request.host_mount.clone(), request.claim.clone());
             config.set_limits(request.limits);
+            if self.growth_obstacle(placed, request.size).is_none() {
+                config.required_capacity_bytes = placed.grown_to(request.size).to_api();
+            }
         }
         if is_dropped {
             config.host_mount = None;
         }
         if let Some(copy) = placed.new_copy().filter(|_| step == Provisioning::Done && !config.delete && !is_dropped) {
-            (config.ready_to_initialize, config.initialized) = (true, true);
-            config.replicas.iter_mut().for_each(|replica| replica.copy_id = copy.to_string());
+            config.initialize(copy);
         }
+        self.follow_source(placed, &mut config);
         config.vacated.take_if(|_| self.has_vacated(&placed.config));
         config.stop = (config.stop && self.is_being_relocated(volume)) || self.is_stopped(volume);
+        self.follow_move(placed, &mut config);
         wanted.set_config(config);
         wanted
     }
@@ -190,21 +264,16 @@ impl Controller {
 /// Refuses changes that would need the data to be changed.
 fn unchanged(request: VolumeRequest, placed: &Placed) -> Result<VolumeRequest, Invalid> {
     let order = &placed.order;
-    let (is_elsewhere, is_resized) = match (request.backing, order.home) {
-        (Backing::Pool(class), home) => {
-            (class.is_some_and(|class| Home::Pool(class) != home), request.size.whole_extents() != order.size)
-        }
-        (Backing::Disk(_), _) => (false, request.size > order.size),
-    };
+    let is_elsewhere = matches!(request.backing, Backing::Pool(Some(class)) if Home::Pool(class) != order.home);
+    let is_smaller = matches!(order.home, Home::Pool(_)) && request.stored_size().whole_extents() < order.size;
     let changes = [
-        ("spec.requiredCapacityBytes", is_resized, "changing a volume's size"),
-        ("spec.poolName", is_elsewhere, "moving a volume to another pool"),
-        ("spec.thin", request.thin != order.thin, "converting a volume"),
+        ("spec.requiredCapacityBytes", is_smaller, "a volume cannot shrink"),
+        ("spec.poolName", is_elsewhere, "a volume cannot change its pool, though a clone of it can"),
+        ("spec.thin", request.thin != order.thin, "a volume cannot be converted, though a clone of it can"),
+        ("spec.volumeEncrypt", request.secret.is_some() != order.encrypted, "encryption cannot be turned on or off"),
     ];
     match changes.into_iter().find(|&(_, is_changed, _)| is_changed) {
-        Some((field, _, change)) => {
-            Err(Invalid(format!("{field}: this release does not support {change}; change it back")))
-        }
+        Some((field, _, why)) => Err(Invalid(format!("{field}: {why}; change it back"))),
         None => Ok(request),
     }
 }

@@ -15,9 +15,8 @@ use crate::cluster::Object;
 const RESEND_AFTER: Duration = Duration::from_secs(2);
 
 impl Controller {
-    pub(super) fn deliver(&mut self, placed: &Placed) {
-        self.deliver_to(&placed.object, &placed.node, &placed.order);
-        if let Some((node, order)) = placed.config.vacating_order() {
+    pub(crate) fn deliver(&mut self, placed: &Placed) {
+        for (node, order) in placed.config.orders().filter(|_| !placed.config.awaits_source) {
             self.deliver_to(&placed.object, &node, &order);
         }
     }

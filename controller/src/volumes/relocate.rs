@@ -15,7 +15,12 @@ impl Placed {
     pub(crate) fn is_unused(&self) -> bool {
         let is_unused =
             self.report.as_ref().is_some_and(|it| it.state == CopyState::Ready && it.content == Content::Unused);
-        is_unused && !self.is_diverged() && !self.config.delete && self.config.vacated.is_none()
+        is_unused
+            && self.report.iter().all(|it| it.filled.is_none())
+            && !self.is_diverged()
+            && !self.config.delete
+            && self.config.vacated.is_none()
+            && self.config.incoming.is_none()
     }
 
     pub(crate) fn is_fenced(&self) -> bool {
@@ -42,8 +47,8 @@ impl Controller {
         self.edit_volume(&placed.object, wanted);
     }
 
-    /// No copy is left over from a relocation.
-    pub(super) fn has_vacated(&self, config: &VolumeConfig) -> bool {
+    /// No copy is left over from a relocation or a move.
+    pub(crate) fn has_vacated(&self, config: &VolumeConfig) -> bool {
         config.vacating_order().is_none_or(|(node, order)| {
             let report = self.fleet.live(&node).and_then(|mirror| mirror.volume(order.id));
             report.is_some_and(|report| report.state == CopyState::Deleted) || self.has_departed(&node)

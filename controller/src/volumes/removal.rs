@@ -1,6 +1,6 @@
 //! When a volume's object may go. Its going never destroys anything.
 
-use keelstone_api::{Accessibility, AnyVolume, Backing, LocalDisk, VolumeRequest};
+use keelstone_api::{AnyVolume, Backing, LocalDisk, VolumeRequest};
 use keelstone_model::{Bytes, Content, CopyState, Home, NodeName, VolumeReport};
 use keelstone_placement::Grant;
 
@@ -17,7 +17,7 @@ impl Placed {
 }
 
 impl Controller {
-    /// Its node has left the cluster, or its disk is missing and has had its LocalDisk deleted.
+    /// Its node has left the cluster or is forgotten, or its disk is missing and has had its LocalDisk deleted.
     pub(crate) fn is_beyond_reach(&self, placed: &Placed) -> bool {
         let disk = &placed.config.local_disk_name;
         // The same hardware, found blank, comes back under the same name as another disk.
@@ -25,31 +25,44 @@ impl Controller {
         let is_disk_gone = !disk.is_empty()
             && placed.answer().is_some_and(|report| report.state == CopyState::Missing)
             && id != Some(placed.order.home);
-        is_disk_gone || self.has_departed(&placed.node)
+        let is_forgotten = placed.is_forgotten() && (placed.presence != Presence::Live || placed.answer().is_some());
+        is_disk_gone || is_forgotten || self.has_departed(&placed.node)
     }
 
     /// The data is destroyed, or is beyond reach. If that turns up again it is reported as unknown.
     pub(crate) fn is_destroyed(&self, placed: &Placed) -> bool {
         let is_confirmed = placed.answer().is_some_and(|report| report.state == CopyState::Deleted);
-        placed.object.volume().is_some_and(AnyVolume::delete)
+        placed.object.is_condemned()
             && (is_confirmed || placed.is_revenant() || self.is_beyond_reach(placed))
             // An agent that is there must have the order, or it would go on waiting for the disk.
             && (placed.order.delete || placed.is_revenant() || placed.presence != Presence::Live)
             && self.has_vacated(&placed.config)
+&& (placed.config.incoming.is_none() || placed.is_forgotten())
     }
 
     /// It was never initialized, and its agent agrees that it was never used: after a restore of etcd it may have been.
     pub(super) fn is_empty(&self, placed: &Placed) -> bool {
-        let is_unused = |report: &VolumeReport| report.content == Content::Unused && report.state != CopyState::Missing;
+        // What a restore has put on it is not the only copy of anything.
+        let is_unused = |report: &VolumeReport| {
+            (report.content == Content::Unused || placed.config.source.is_some()) && report.state != CopyState::Missing
+        };
+        let was_never_sent =
+            placed.config.awaits_source && placed.presence == Presence::Live && placed.report.is_none();
         !placed.config.initialized
-            && (placed.answer().is_some_and(is_unused) || placed.is_revenant() || self.is_beyond_reach(placed))
+            && (placed.answer().is_some_and(is_unused)
+                || was_never_sent
+                || placed.is_revenant()
+                || self.is_beyond_reach(placed))
     }
 
     pub(super) fn is_ready_to_go(&self, volume: AnyVolume, placed: &Placed) -> bool {
         // If the agent can be asked, it first takes down a host mount or drops an empty copy: nothing could later.
         let is_tidied = placed.presence == Presence::Offline
             || placed.is_diverged()
-            || (placed.config.host_mount.is_none() && placed.answer().is_some() && !self.is_empty(placed));
+            || (placed.config.host_mount.is_none()
+                && placed.config.incoming.is_none()
+                && placed.answer().is_some()
+                && !self.is_empty(placed));
         let is_let_go = volume.metadata().deletion_timestamp.is_some() && !volume.delete() && is_tidied;
         placed.persistent_volumes.is_empty() && (is_let_go || self.is_destroyed(placed))
     }
@@ -63,9 +76,8 @@ impl Controller {
             (Home::Disk(_), Some(class)) => Backing::Disk(class),
             (Home::Disk(_), None) => return,
         };
-        let (name, size, accessibility) = (report.name.clone(), report.size, Accessibility::default());
-        let (thin, limits, group, host_mount, claim) = Default::default();
-        let request = VolumeRequest { name, backing, size, thin, limits, group, accessibility, host_mount, claim };
+        let size = report.size;
+        let request = VolumeRequest { thin: report.thin, ..VolumeRequest::new(report.name.clone(), backing, size) };
         let grant = Grant { home: report.home, size, disk: disk.map(|disk| disk.key().name) };
         let mut config = self.first_config(&request, node, &grant);
         config.version = report.version.map_or(0, |held| Bytes(held.0).to_api().saturating_add(1));
@@ -81,7 +93,8 @@ impl Controller {
 
     pub(super) fn remove_volume(&mut self, object: &Object) {
         let (Some(volume), name) = (object.volume(), object.key().name) else { return };
-        let is_named = self.cache.naming(&Key::global(Kind::Volume, &name)).any(|it| it.key().kind != Kind::Node);
+        let is_named =
+            self.cache.naming(&Key::global(Kind::Volume, &name)).any(|it| it.key().kind == Kind::PersistentVolume);
         if volume.config().is_some()
             && (is_named || self.await_write(&Key::global(Kind::PersistentVolume, &name)) || !self.unlabel_nodes(&name))
         {

@@ -1,4 +1,4 @@
-//! The changes that a VolumeSet makes to its members' volumes.
+//! The changes that a VolumeSet or a VolumeAttributesClass makes to a volume.
 
 use keelstone_model::{Bytes, IoLimits};
 use keelstone_placement::Profile;
@@ -17,13 +17,20 @@ impl Controller {
         }
     }
 
+    /// The VolumeConfig follows once the agent can be heard.
+    pub(crate) fn set_limits(&mut self, placed: &Placed, limits: IoLimits) {
+        if let Some(volume) = placed.object.volume().filter(|it| it.request().is_ok_and(|it| it.limits != limits)) {
+            self.edit_volume(&placed.object, Editable { limits: Some(limits), ..Editable::of(volume) });
+        }
+    }
+
     /// One write to the spec and the VolumeConfig, so that growth holds its room from the start. The agent must be live.
     pub(crate) fn set_settings(&mut self, placed: &Placed, limits: IoLimits, size: Option<Bytes>, task: &str) {
         let Some(volume) = placed.object.volume().filter(|_| !placed.is_diverged()) else { return };
         let (mut config, mut wanted) =
             (placed.config.clone(), Editable { limits: Some(limits), size, ..Editable::of(volume) });
         config.set_limits(limits);
-        config.required_capacity_bytes = size.map_or(placed.order.size, Bytes::whole_extents).to_api();
+        config.required_capacity_bytes = size.map_or(placed.order.size, |size| placed.grown_to(size)).to_api();
         config.task_id = task.into();
         wanted.set_config(config);
         self.edit_volume(&placed.object, wanted);

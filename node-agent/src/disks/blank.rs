@@ -34,6 +34,10 @@ impl Finding {
                     format!("it is labelled as holding volume {}, but it has {found}", volume.name),
                 )
             }
+            (Some(DiskLabel { state: Tenancy::Pool { class, .. }, .. }), _) => Self::unusable(
+                "TableDamaged",
+                format!("it is labelled as a member of the {class} pool, but has lost its partition table"),
+            ),
             (_, Some(signature)) => Self::Unusable {
                 problem: Problem::new("HasData", format!("it has {signature}")),
                 partitioned: matches!(signature, Signature::Table { .. }),

@@ -3,18 +3,27 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use keelstone_model::{DiskReport, DiskState, DiskUse, Hardware, NodeName, plain_wwn, short_hash};
+use keelstone_model::{DiskReport, DiskState, DiskUse, Hardware, Health, NodeName, plain_wwn, short_hash};
 
 use super::Finding;
-use crate::host::DiskDevice;
+use crate::host::{Device, DiskDevice};
 use crate::labels::{DiskLabel, Tenancy};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Inspected {
     pub listed: DiskDevice,
     pub finding: Finding,
-    /// Its partition is mounted, so of several paths to the disk this is the one to keep using.
+    /// Its partition is mounted or mapped, so of several paths to the disk this is the one to keep using.
     pub mounted: bool,
+    pub physical_volumes: Vec<Device>,
+    pub health: Option<Health>,
+}
+
+impl Inspected {
+    pub fn unreadable(listed: DiskDevice, why: impl std::fmt::Display) -> Self {
+        let finding = Finding::unusable("Unreadable", why);
+        Self { listed, finding, mounted: false, physical_volumes: Vec::new(), health: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +31,8 @@ pub struct NamedDisk {
     pub name: String,
     pub listed: DiskDevice,
     pub finding: Finding,
+    pub physical_volumes: Vec<Device>,
+    pub health: Option<Health>,
 }
 
 /// The most stable thing that the disk says about itself, and its size.
@@ -82,7 +93,10 @@ pub fn name_disks(
             Finding::Blank | Finding::Unusable { .. } => None,
         };
         let name = written.into_iter().chain(by_hardware).find(is_free).unwrap_or_default();
-        named.push(NamedDisk { name, listed: disk.listed.clone(), finding });
+        let Inspected { listed, mut physical_volumes, health, .. } = disk.clone();
+        // LVM is never shown a disk that may be an old copy of another.
+        physical_volumes.retain(|_| finding == disk.finding);
+        named.push(NamedDisk { name, listed, finding, physical_volumes, health });
     }
     named
 }
@@ -125,13 +139,23 @@ impl NamedDisk {
             Finding::Ours(label) => match &label.state {
                 Tenancy::Preparing => DiskState::Blank,
                 Tenancy::Free => claimed(label, DiskUse::Free),
+                Tenancy::Pool { class, .. } => claimed(label, DiskUse::Pooled(*class)),
                 Tenancy::Wiping { done } => claimed(label, DiskUse::Wiping { left: label.usable - *done }),
                 Tenancy::Volume(volume) => claimed(label, DiskUse::Volume { id: volume.id, name: volume.name.clone() }),
             },
         };
         let DiskDevice { device, links, hardware } = self.listed.clone();
         let (name, path) = (self.name.clone(), device.to_string());
-        DiskReport { name, path, links, major: device.major, minor: device.minor, hardware, state }
+        DiskReport {
+            name,
+            path,
+            links,
+            major: device.major,
+            minor: device.minor,
+            hardware,
+            state,
+            health: self.health.clone(),
+        }
     }
 }
 
@@ -141,7 +165,6 @@ mod tests {
 
     use super::*;
     use crate::disks::blank::tests::label;
-    use crate::host::Device;
 
     fn disk(port: u32, serial: &str, wwn: &str, finding: Finding) -> Inspected {
         let hardware = Hardware {
@@ -155,7 +178,13 @@ mod tests {
             protocol: String::new(),
         };
         let device = Device { path: format!("/dev/disk{port}").into(), major: 8, minor: port };
-        Inspected { listed: DiskDevice { device, links: Vec::new(), hardware }, finding, mounted: false }
+        Inspected {
+            listed: DiskDevice { device, links: Vec::new(), hardware },
+            finding,
+            mounted: false,
+            physical_volumes: Vec::new(),
+            health: None,
+        }
     }
 
     fn named(disks: &[Inspected], claimed: &[&str]) -> Vec<NamedDisk> {

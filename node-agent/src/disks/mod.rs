@@ -6,4 +6,4 @@ mod work;
 
 pub use blank::{Finding, open_claimed};
 pub use identity::{Inspected, NamedDisk, name_disks};
-pub use work::{claim, inspect, wipe_some};
+pub use work::{claim, inspect, wipe_some, zero_some};

@@ -17,21 +17,24 @@ pub fn inspect(host: &dyn Host, listed: DiskDevice) -> Inspected {
     let read = || -> HostResult<Inspected> {
         let disk = host.open_disk(&listed.device, OpenMode::Read)?;
         let finding = Finding::of(disk.contents()?);
-        let partition = match &finding {
-            Finding::Ours(label) => disk.partition(label)?,
-            Finding::Blank | Finding::Unusable { .. } => None,
+        let (mounted, physical_volumes) = match &finding {
+            Finding::Ours(label @ DiskLabel { state: Tenancy::Pool { .. }, .. }) => {
+                if disk.partition(label)?.is_none() {
+                    disk.add_partition()?;
+                }
+                (disk.is_mapped(), disk.partition(label)?.map(|partition| partition.device).into_iter().collect())
+            }
+            // Whatever a user has put on a whole-disk volume is none of LVM's business.
+            Finding::Ours(label) => match disk.partition(label)? {
+                Some(partition) => (host.mounts()?.iter().any(|mount| mount.is_of(&partition.device)), Vec::new()),
+                None => Default::default(),
+            },
+            Finding::Unusable { problem, .. } if problem.reason == "HasData" => (false, disk.physical_volumes()),
+            Finding::Blank | Finding::Unusable { .. } => Default::default(),
         };
-        let mounted = match partition {
-            Some(partition) => host.mounts()?.iter().any(|mount| mount.is_of(&partition.device)),
-            None => false,
-        };
-        Ok(Inspected { listed: disk.identify()?, finding, mounted })
+        Ok(Inspected { listed: disk.identify()?, finding, mounted, physical_volumes, health: None })
     };
-    read().unwrap_or_else(|error| Inspected {
-        finding: Finding::unusable("Unreadable", format!("{error:#}")),
-        listed,
-        mounted: false,
-    })
+    read().unwrap_or_else(|error| Inspected::unreadable(listed, format!("{error:#}")))
 }
 
 /// Labels and partitions a blank disk.
@@ -58,13 +61,22 @@ pub fn wipe_some(host: &dyn Host, device: &Device, id: Uuid) -> HostResult<Bytes
     let (disk, label) = open_claimed(host, device, id, OpenMode::Exclusive)?;
     let Tenancy::Wiping { done } = label.state else { return Ok(Bytes::ZERO) };
     let (start, left) = (DiskLabel::MARGIN + done, label.usable - done);
-    let (zeroed, written) = if disk.discard_to_zeros(start, left.min(DISCARD_AT_ONCE))? {
-        (left.min(DISCARD_AT_ONCE), Bytes::ZERO)
-    } else {
-        disk.write_zeros(start, left.min(WRITE_AT_ONCE))?;
-        (left.min(WRITE_AT_ONCE), left.min(WRITE_AT_ONCE))
-    };
+    let (zeroed, written) =
+        zero_some(left, |length| disk.discard_to_zeros(start, length), |length| disk.write_zeros(start, length))?;
     let state = if zeroed == left { Tenancy::Free } else { Tenancy::Wiping { done: done + zeroed } };
     disk.write_label(&label.with_state(state))?;
     Ok(written)
+}
+
+/// Zeroes as much of `left` as one step should, by `discard` if that can. Returns how much, and how much it wrote.
+pub fn zero_some(
+    left: Bytes,
+    discard: impl FnOnce(Bytes) -> HostResult<bool>,
+    write: impl FnOnce(Bytes) -> HostResult<()>,
+) -> HostResult<(Bytes, Bytes)> {
+    if discard(left.min(DISCARD_AT_ONCE))? {
+        return Ok((left.min(DISCARD_AT_ONCE), Bytes::ZERO));
+    }
+    let length = left.min(WRITE_AT_ONCE);
+    write(length).map(|()| (length, length))
 }

@@ -1,17 +1,21 @@
 //! Brings one volume to its wanted state: observe, plan, take one step, and again.
 
+mod fill;
 mod observe;
 mod steps;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::anyhow;
-use keelstone_model::{Access, CopyState, Order, Problem, Usage, VolumeOrder};
-use keelstone_proto::csi::{CsiError, MountRequest, Stats};
+use keelstone_model::{Access, Bytes, CopyState, IoLimits, Order, Problem, Usage, VolumeOrder};
+use keelstone_proto::csi::{CsiError, MountRequest, Passphrase, Stats};
 
-use crate::host::{Device, Host, HostResult};
+use self::steps::Steps;
+use crate::host::{Device, Host, HostResult, Progress, Wiping};
 use crate::ledger::{Entry, Intent, Intents};
-use crate::plan::{Next, Observed, Wanted, admit, plan};
+use crate::plan::{Next, Observed, Step, Wanted, admit, next_growth, plan};
+use crate::pools::PoolSetup;
 
 /// No plan is this long; a step that keeps having no effect is an error.
 const MOST_STEPS: usize = 24;
@@ -26,6 +30,8 @@ pub enum Request {
         remove: bool,
     },
     Stats(PathBuf),
+    /// Answered once every layer has at least this size.
+    Expand(Bytes),
 }
 
 pub type Answer = Result<Option<Stats>, CsiError>;
@@ -35,36 +41,57 @@ pub struct VolumeJob {
     pub intents: Intents,
     /// Whether the ledger already has the order and the intents.
     pub stored: bool,
+    pub destroyed: bool,
     pub request: Option<Request>,
     /// Where its disk was last seen, for a whole-disk volume.
     pub disk: Option<Device>,
+    /// For a volume in a pool.
+    pub pool: Option<Arc<PoolSetup>>,
+    pub origin_pool: Option<Arc<PoolSetup>>,
+    /// For a snapshot: where its volume is mounted.
+    pub origin_mount: Option<PathBuf>,
     pub host_path: PathBuf,
     pub no_room: Option<Problem>,
+    pub may_fill: bool,
+    pub progress: Arc<Progress>,
 }
 
 pub struct VolumeOutcome {
     pub job: VolumeJob,
     pub observed: Option<Observed>,
-    /// Why the order is not carried out in full.
+    /// Why the volume is not as ordered.
     pub problem: Option<Problem>,
+    /// The same, for what does not keep it from being used.
+    pub hindrance: Option<Problem>,
     pub usage: Option<Usage>,
     pub answer: Option<Answer>,
+    pub wiping: Option<Wiping>,
     pub took_steps: bool,
+    /// Its limits have to be set again for each container that starts.
+    pub has_fleeting_limits: bool,
 }
 
 pub fn run(host: &dyn Host, job: VolumeJob) -> VolumeOutcome {
-    let mut run = Run { host, job, observed: None, took_steps: false };
+    let mut run = Run { host, job, observed: None, passphrase: None, wiping: None, took_steps: false };
     let request = run.job.request.take();
     let answer = match &request {
         Some(Request::Mount(request)) => Some(run.mount(request)),
         Some(Request::Unmount { path, remove }) => Some(unmount(host, path, *remove)),
-        Some(Request::Stats(_)) | None => None,
+        Some(Request::Stats(_) | Request::Expand(_)) | None => None,
     };
     // This also takes back whatever a failed call left half done.
     let problem = run.follow_order();
+    let (ungrown, limited) = (run.grow(), run.limit());
     let usage = run.usage();
-    let answer = if let Some(Request::Stats(path)) = &request { Some(run.stats(path, usage)) } else { answer };
-    VolumeOutcome { job: run.job, observed: run.observed, problem, usage, answer, took_steps: run.took_steps }
+    let answer = match &request {
+        Some(Request::Stats(path)) => Some(run.stats(path, usage)),
+        Some(Request::Expand(size)) => Some(run.expanded(*size, ungrown.as_ref().or(problem.as_ref()))),
+        _ => answer,
+    };
+    let (has_fleeting_limits, unlimited) = (limited == Ok(true), limited.err());
+    let hindrance = ungrown.or(unlimited).or_else(|| run.rollback_waits().filter(|_| problem.is_none()));
+    let Run { job, observed, wiping, took_steps, .. } = run;
+    VolumeOutcome { job, observed, problem, hindrance, usage, answer, wiping, took_steps, has_fleeting_limits }
 }
 
 /// Needs neither the ledger nor the volume, so a pod can always leave.
@@ -82,10 +109,25 @@ fn failed(error: anyhow::Error) -> CsiError {
     CsiError::Failed(format!("{error:#}"))
 }
 
+/// An error that is a [`Problem`] keeps its reason.
+fn problem(error: &anyhow::Error) -> Problem {
+    error.downcast_ref::<Problem>().cloned().unwrap_or_else(|| Problem::new("Failed", format!("{error:#}")))
+}
+
+fn problem_of(end: HostResult<Next>) -> Option<Problem> {
+    match end {
+        Ok(Next::Done | Next::Step(_)) => None,
+        Ok(Next::Wait(why) | Next::Refuse(why)) => Some(why),
+        Err(error) => Some(problem(&error)),
+    }
+}
+
 struct Run<'a> {
     host: &'a dyn Host,
     job: VolumeJob,
     observed: Option<Observed>,
+    passphrase: Option<Passphrase>,
+    wiping: Option<Wiping>,
     took_steps: bool,
 }
 
@@ -93,7 +135,8 @@ impl Run<'_> {
     fn mount(&mut self, request: &MountRequest) -> Answer {
         self.look(&[]).map_err(failed)?;
         let asked = admit(request, &self.job.order, &self.job.intents)?;
-        match self.converge(&asked) {
+        self.passphrase.clone_from(&request.passphrase);
+        match self.converge(&asked, plan) {
             Ok(Next::Done | Next::Step(_)) => Ok(None),
             Ok(Next::Wait(why)) => Err(CsiError::Unavailable(why.message)),
             Ok(Next::Refuse(why)) => Err(CsiError::Refused(why.message)),
@@ -117,29 +160,60 @@ impl Run<'_> {
         let mounts: Vec<_> = host_mount.map(|it| (self.job.host_path.clone(), Intent::Host(it))).into_iter().collect();
         let is_block = |intent: &Intent| matches!(intent, Intent::Publish { access: Access::Block, .. });
         let result = if !mounts.is_empty() && self.job.intents.values().any(is_block) {
-            self.converge(&[]).and(Err(anyhow!("it cannot be mounted while a pod uses it as a block device")))
+            self.converge(&[], plan).and(Err(anyhow!("it cannot be mounted while a pod uses it as a block device")))
         } else {
-            self.converge(&mounts)
+            self.converge(&mounts, plan)
         };
-        match result {
-            Ok(Next::Done | Next::Step(_)) => None,
-            Ok(Next::Wait(why) | Next::Refuse(why)) => Some(why),
-            Err(error) => Some(Problem::new("Failed", format!("{error:#}"))),
+        problem_of(result).or_else(|| {
+            let fault = self.observed.as_ref()?.fault.as_ref()?;
+            Some(Problem::new("Abnormal", format!("{fault}; restart the pods that use it")))
+        })
+    }
+
+    fn grow(&mut self) -> Option<Problem> {
+        match next_growth(&self.wanted(&[]), self.observed.as_ref()?) {
+            Next::Done => None,
+            _ => problem_of(self.converge(&[], next_growth)),
         }
     }
 
+    fn limit(&self) -> Result<bool, Problem> {
+        let Some(top) = self.observed.as_ref().and_then(Observed::top) else { return Ok(false) };
+        let published = self.job.intents.iter().filter(|(_, intent)| matches!(intent, Intent::Publish { .. }));
+        let paths: Vec<&Path> = published.map(|(path, _)| path.as_path()).collect();
+        let limits = if paths.is_empty() { IoLimits::default() } else { self.job.order.limits };
+        let limited = self.host.limit_io(&top.device, limits, &paths);
+        limited.map_err(|error| Problem::new("LimitsNotSet", format!("cannot limit its I/O: {error:#}")))
+    }
+
+    fn rollback_waits(&self) -> Option<Problem> {
+        let waits = self.observed.as_ref()?.awaits_filling(&self.job.order);
+        waits.then(|| Problem::new("InUse", "it is rolled back once no pod uses it"))
+    }
+
+    fn wanted<'a>(&'a self, mounts: &'a [(PathBuf, Intent)]) -> Wanted<'a> {
+        let VolumeJob { order, intents, host_path, no_room, may_fill, .. } = &self.job;
+        Wanted { order, intents, mounts, host_path, no_room: no_room.as_ref(), may_fill: *may_fill }
+    }
+
     /// Never returns a step.
-    fn converge(&mut self, mounts: &[(PathBuf, Intent)]) -> HostResult<Next> {
+    fn converge(&mut self, mounts: &[(PathBuf, Intent)], plan: fn(&Wanted, &Observed) -> Next) -> HostResult<Next> {
         for _ in 0..MOST_STEPS {
             let observed = self.look(mounts)?;
-            let VolumeJob { order, intents, host_path, no_room, .. } = &self.job;
-            let wanted = Wanted { order, intents, mounts, host_path, no_room: no_room.as_ref() };
-            let step = match plan(&wanted, &observed) {
+            let step = match plan(&self.wanted(mounts), &observed) {
                 Next::Step(step) => step,
                 end => return Ok(end),
             };
             self.took_steps = true;
-            steps::take(self.host, &self.job, &observed, &step)?;
+            let steps =
+                Steps { host: self.host, job: &self.job, observed: &observed, passphrase: self.passphrase.as_ref() };
+            self.wiping = steps.take(&step)?;
+            if self.wiping.is_some() {
+                return Ok(Next::Wait(Problem::new("Deleting", "its space is being zeroed")));
+            }
+            if step == Step::Destroy {
+                (self.job.destroyed, self.job.stored) = (true, false);
+            }
         }
         Err(anyhow!("the volume does not settle after {MOST_STEPS} steps"))
     }
@@ -157,8 +231,9 @@ impl Run<'_> {
                 intents.entry(path.clone()).or_insert_with(|| intent.clone());
             }
         }
-        self.job.stored &= intents == self.job.intents;
-        self.job.intents = intents;
+        let destroyed = self.job.destroyed || observed.state(&self.job.order) == CopyState::Deleted;
+        self.job.stored &= (&intents, destroyed) == (&self.job.intents, self.job.destroyed);
+        (self.job.intents, self.job.destroyed) = (intents, destroyed);
         self.observed = Some(observed.clone());
         self.store()?;
         Ok(observed)
@@ -167,7 +242,8 @@ impl Run<'_> {
     fn store(&mut self) -> HostResult<()> {
         if !self.job.stored {
             let _span = tracing::info_span!("store in ledger").entered();
-            let entry = Entry { order: Order::Volume(self.job.order.clone()), mounts: self.job.intents.clone() };
+            let (order, mounts) = (Order::Volume(self.job.order.clone()), self.job.intents.clone());
+            let entry = Entry { order, mounts, destroyed: self.job.destroyed };
             self.host.store_entry(&entry)?;
             self.job.stored = true;
         }
@@ -187,7 +263,20 @@ impl Run<'_> {
         }
         match observed.filesystem() {
             Some(_) => usage.map(|usage| Some(Stats::Filesystem(usage))).ok_or_else(unreadable),
-            None => Ok(Some(Stats::Block(observed.label().map_or(self.job.order.size, |label| label.size)))),
+            None => Ok(observed.top().map(|top| Stats::Block(top.size))),
+        }
+    }
+
+    fn expanded(&self, size: Bytes, obstacle: Option<&Problem>) -> Answer {
+        let name = &self.job.order.name;
+        let observed = self.observed.as_ref().filter(|observed| observed.ours().next().is_some());
+        match (obstacle, observed.and_then(Observed::top)) {
+            (Some(why), _) => Err(CsiError::Failed(why.message.clone())),
+            (None, None) => Err(CsiError::Refused(format!("volume {name} is not mounted"))),
+            (None, Some(top)) if top.size >= size => Ok(Some(Stats::Block(top.size))),
+            (None, Some(top)) => {
+                Err(CsiError::Unavailable(format!("volume {name} has {}, and no order to grow", top.size)))
+            }
         }
     }
 }

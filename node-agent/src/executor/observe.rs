@@ -2,61 +2,80 @@
 
 use std::path::{Path, PathBuf};
 
-use keelstone_model::{Content, Home, Problem, Uuid};
+use anyhow::Context;
+use keelstone_model::{Home, Problem, Uuid};
 
 use super::VolumeJob;
 use crate::disks::open_claimed;
-use crate::host::{Attached, Host, HostResult, Image, OpenMode};
+use crate::host::{Attached, Host, HostResult, Image, LoopState, OpenMode, Source};
 use crate::labels::Tenancy;
 use crate::ledger::Intent;
 use crate::plan::{Copy, Observed};
+use crate::pools::PoolSetup;
 
 pub(super) fn observe(host: &dyn Host, job: &VolumeJob, wanted: &[(PathBuf, Intent)]) -> HostResult<Observed> {
     if let Some(copy) = unborn(host, job)?.filter(|_| wanted.is_empty()) {
-        return Ok(Observed { copy, attached: None, holder: None, mounts: Vec::new() });
+        return Ok(Observed::of(copy));
     }
-    let (copy, attached) = find_copy(host, job)?;
+    let mut observed = find_stack(host, job)?;
     let matters = |path: &Path| {
         path == job.host_path || job.intents.contains_key(path) || wanted.iter().any(|(wanted, _)| wanted == path)
     };
-    let device = attached.as_ref().map(|attached| attached.device.clone());
-    let mut mounts = host.mounts()?;
-    mounts.retain(|mount| matters(&mount.path) || device.as_ref().is_some_and(|device| mount.is_of(device)));
-    let mut observed = Observed { copy, attached, holder: None, mounts };
-    if let Some(device) = device.filter(|_| observed.ours().next().is_none()) {
-        observed.holder = host.holder(&device)?;
+    let device = observed.top().map(|top| top.device.clone());
+    observed.mounts = host.mounts()?;
+    observed.mounts.retain(|mount| matters(&mount.path) || device.as_ref().is_some_and(|device| mount.is_of(device)));
+    match device.filter(|_| observed.ours().next().is_none()) {
+        Some(device) => observed.holder = host.holder(&device)?,
+        None => observed.fault = fault(host, &observed),
     }
     Ok(observed)
 }
 
-/// A copy that is being provisioned has no loop and no mount, and looking for them costs more than making it.
+fn fault(host: &dyn Host, observed: &Observed) -> Option<String> {
+    if observed.label().is_some() && observed.attached.as_ref()?.state == LoopState::Orphaned {
+        return Some("its disk has been away while it was in use".into());
+    }
+    let writable = observed.ours().find(|it| !it.read_only && matches!(it.source, Source::Filesystem { .. }))?;
+    host.filesystem_fault(&writable.path)
+}
+
+/// A copy that is being provisioned has no device and no mount, and looking for them costs more than making it.
 fn unborn(host: &dyn Host, job: &VolumeJob) -> HostResult<Option<Copy>> {
     let order = &job.order;
-    if order.copy.is_some() || order.delete || !job.intents.is_empty() || matches!(order.home, Home::Disk(_)) {
-        return Ok(None);
-    }
-    Ok(match host.find_image(order.id)? {
+    let is_new = order.copy.is_none() && !order.delete && order.origin.is_none() && job.intents.is_empty();
+    let Some(setup) = job.pool.as_ref().filter(|_| is_new) else { return Ok(None) };
+    Ok(match host.pool(setup).find(order.id)? {
         Image::Absent => Some(Copy::Absent),
-        Image::Present(label) if label.content == Content::Unused => Some(Copy::Present(label)),
+        Image::Present(label) if label.is_untouched() => Some(Copy::Present(label)),
         _ => None,
     })
 }
 
-pub(super) fn find_copy(host: &dyn Host, job: &VolumeJob) -> HostResult<(Copy, Option<Attached>)> {
-    match job.order.home {
-        Home::Pool(_) => in_file_pool(host, job),
-        Home::Disk(disk) => on_disk(host, job, disk),
-    }
+/// The copy and the devices on it.
+pub(super) fn find_stack(host: &dyn Host, job: &VolumeJob) -> HostResult<Observed> {
+    let (copy, attached) = match (job.order.home, &job.pool) {
+        (Home::Disk(disk), _) => on_disk(host, job, disk)?,
+        (Home::Pool(_), setup) => in_pool(host, job, setup.as_ref().context("the pool is not known")?)?,
+    };
+    let copy = if job.destroyed && matches!(copy, Copy::Away(_)) { Copy::Absent } else { copy };
+    let unlocked = job.order.copy.filter(|_| job.order.encrypted || job.order.delete).map(|id| host.find_unlocked(id));
+    Ok(Observed { attached, unlocked: unlocked.transpose()?.flatten(), ..Observed::of(copy) })
 }
 
-fn in_file_pool(host: &dyn Host, job: &VolumeJob) -> HostResult<(Copy, Option<Attached>)> {
-    let (copy, id) = match host.find_image(job.order.id)? {
-        Image::PoolAway(why) => (Copy::Away(Problem::new("PoolMissing", why)), job.order.copy),
-        Image::Absent => (Copy::Absent, job.order.copy),
-        Image::Damaged(why) => (Copy::Damaged(why), job.order.copy),
-        Image::Present(label) => (Copy::Present(label.clone()), Some(label.copy)),
+fn in_pool(host: &dyn Host, job: &VolumeJob, setup: &PoolSetup) -> HostResult<(Copy, Option<Attached>)> {
+    let (pool, has_existed) = (host.pool(setup), job.order.copy.is_some());
+    let copy = match pool.find(job.order.id)? {
+        // Disks that are away do not keep a new volume from those that are here.
+        Image::PoolAway(_) if !setup.is_file && !has_existed => Copy::Absent,
+        Image::PoolAway(why) => Copy::Away(Problem::new("PoolMissing", why)),
+        Image::DiskAway(why) => Copy::Away(Problem::new("DiskMissing", why)),
+        Image::Absent if setup.is_file && has_existed && !setup.disks.is_empty() => Copy::Away(setup.clash()),
+        Image::Absent => Copy::Absent,
+        Image::Damaged(why) => Copy::Damaged(why),
+        Image::Present(label) => Copy::Present(label),
     };
-    Ok((copy, id.map(|id| host.find_loop(id)).transpose()?.flatten()))
+    let id = if let Copy::Present(label) = &copy { Some(label.copy) } else { job.order.copy };
+    Ok((copy, id.map(|id| pool.find_device(id)).transpose()?.flatten()))
 }
 
 fn on_disk(host: &dyn Host, job: &VolumeJob, id: Uuid) -> HostResult<(Copy, Option<Attached>)> {
@@ -72,6 +91,7 @@ fn on_disk(host: &dyn Host, job: &VolumeJob, id: Uuid) -> HostResult<(Copy, Opti
         }
         Tenancy::Volume(other) => occupied(format!("{} still holds volume {}", label.name, other.name)),
         Tenancy::Preparing | Tenancy::Wiping { .. } => occupied(format!("{} is being wiped", label.name)),
+        Tenancy::Pool { class, .. } => occupied(format!("{} is in the {class} pool", label.name)),
         Tenancy::Free => (Copy::Absent, None),
     })
 }

@@ -1,29 +1,26 @@
 //! Carrying out one step of a plan.
 
 use anyhow::{Context, bail, ensure};
-use keelstone_model::{Bytes, Content, FsKind, Home};
+use keelstone_model::{Bytes, Content, FsKind, Home, IoLimits};
+use keelstone_proto::csi::Passphrase;
 
 use super::VolumeJob;
-use super::observe::find_copy;
+use super::observe::find_stack;
 use crate::disks::open_claimed;
-use crate::host::{Device, Host, HostResult, OpenDisk, OpenMode};
-use crate::labels::{DiskLabel, Tenancy, VolumeLabel};
+use crate::host::{Attached, Device, Host, HostResult, OpenDisk, OpenMode, Pool, Wiping};
+use crate::labels::{DiskLabel, Header, Tenancy, VolumeLabel};
 use crate::plan::{Observed, Step};
-
-pub(super) fn take(host: &dyn Host, job: &VolumeJob, observed: &Observed, step: &Step) -> HostResult<()> {
-    let name = name(step);
-    let _span = tracing::info_span!("step", otel.name = name).entered();
-    let result = Steps { host, job, observed }.take(step).with_context(|| format!("cannot {name}"));
-    match &result {
-        Ok(()) => tracing::info!(volume = %job.order.name, "{name}"),
-        Err(error) => tracing::warn!(volume = %job.order.name, "{error:#}"),
-    }
-    result
-}
 
 fn name(step: &Step) -> &'static str {
     match step {
         Step::Create => "create the copy",
+        Step::Fill => "copy the data",
+        Step::Encrypt => "write the LUKS header",
+        Step::Unlock => "unlock the volume",
+        Step::Lock => "lock the volume",
+        Step::Grow(_) => "grow the copy",
+        Step::Stretch | Step::StretchUnlocked => "grow the device",
+        Step::GrowFilesystem(_) => "grow the filesystem",
         Step::Relabel(_) => "write the label",
         Step::Attach => "attach the device",
         Step::Format(_) => "make the filesystem",
@@ -36,28 +33,59 @@ fn name(step: &Step) -> &'static str {
     }
 }
 
-struct Steps<'a> {
-    host: &'a dyn Host,
-    job: &'a VolumeJob,
-    observed: &'a Observed,
+pub(super) struct Steps<'a> {
+    pub host: &'a dyn Host,
+    pub job: &'a VolumeJob,
+    pub observed: &'a Observed,
+    pub passphrase: Option<&'a Passphrase>,
 }
 
-/// The volume's device, checked again while it is held open, so that it cannot have become another.
-struct Pinned<'a> {
-    device: &'a Device,
+/// The volume's topmost device, checked again while it is held open, so that it cannot have become another.
+pub(super) struct Pinned<'a> {
+    pub device: &'a Device,
     _open: Box<dyn Send>,
 }
 
 impl<'a> Steps<'a> {
-    fn take(&self, step: &Step) -> HostResult<()> {
+    /// Returns how far it has come, if the step was to destroy the copy and has to be repeated.
+    pub fn take(&self, step: &Step) -> HostResult<Option<Wiping>> {
+        let (name, volume) = (name(step), &self.job.order.name);
+        let _span = tracing::info_span!("step", otel.name = name).entered();
+        self.job.progress.set_step(Some(name));
+        let result = if *step == Step::Destroy { self.destroy() } else { self.change(step).map(|()| None) };
+        self.job.progress.set_step(None);
+        let result = result.with_context(|| format!("cannot {name}"));
+        match &result {
+            Ok(None) => tracing::info!(%volume, "{name}"),
+            Ok(Some(_)) => {}
+            Err(error) => tracing::warn!(%volume, "{error:#}"),
+        }
+        result
+    }
+
+    fn change(&self, step: &Step) -> HostResult<()> {
         let host = self.host;
         match step {
             Step::Create => self.create(),
+            Step::Fill => self.fill(),
             Step::Relabel(label) => self.relabel(label),
             Step::Attach => match self.disk(OpenMode::Read)? {
                 Some((disk, _)) => disk.add_partition(),
-                None => host.attach_loop(self.label()?),
+                None => self.pool()?.attach(self.label()?),
             },
+            Step::Encrypt => self.encrypt(),
+            Step::Unlock => host.unlock(self.pin()?.device, self.label()?.copy, self.passphrase()?),
+            Step::Lock => host.lock(self.job.order.copy.context("the volume is not initialized")?),
+            Step::Grow(label) => self.pool()?.grow(label),
+            Step::Stretch => {
+                let _pinned = self.pin()?;
+                self.pool()?.stretch(self.label()?, &self.attached()?.device)
+            }
+            Step::StretchUnlocked => host.stretch_unlocked(self.label()?.copy),
+            Step::GrowFilesystem(path) => {
+                host.grow_filesystem(self.pin()?.device, path)?;
+                self.relabel(&VolumeLabel { outgrown: false, ..self.label()?.clone() })
+            }
             Step::Format(kind) => self.format(*kind),
             Step::SetReadOnly(read_only) => host.set_read_only(self.pin()?.device, *read_only),
             Step::Mount { path, kind, options, seal } => {
@@ -81,21 +109,49 @@ impl<'a> Steps<'a> {
                 if is_done { host.remove_mount_point(path) } else { Ok(()) }
             }
             Step::Unmount(path) => host.unmount(path),
-            Step::Detach => host.detach_loop(self.pin()?.device),
-            Step::Destroy => self.destroy(),
+            Step::Detach => {
+                let device = &self.attached()?.device;
+                // A loop's limits would outlast it.
+                host.limit_io(device, IoLimits::default(), &[]).ok();
+                // A loop goes by its number, which must not pass on meanwhile. A mapping cannot go while it is open.
+                let is_loop = self.job.pool.as_ref().is_some_and(|setup| setup.is_file);
+                let _pinned = is_loop.then(|| self.pin()).transpose()?;
+                self.pool()?.detach(device)
+            }
+            Step::Destroy => self.destroy().map(drop),
         }
     }
 
-    fn label(&self) -> HostResult<&'a VolumeLabel> {
+    pub(super) fn label(&self) -> HostResult<&'a VolumeLabel> {
         self.observed.label().context("the copy is not there")
     }
 
-    fn pin(&self) -> HostResult<Pinned<'a>> {
-        let device = &self.observed.attached.as_ref().context("the copy has no device")?.device;
+    pub(super) fn pool(&self) -> HostResult<Box<dyn Pool + 'a>> {
+        Ok(self.host.pool(self.job.pool.as_ref().context("the volume is in no pool")?))
+    }
+
+    fn attached(&self) -> HostResult<&'a Attached> {
+        self.observed.attached.as_ref().context("the copy has no device")
+    }
+
+    fn passphrase(&self) -> HostResult<&'a Passphrase> {
+        self.passphrase.context("only kubelet has the passphrase")
+    }
+
+    pub(super) fn pin(&self) -> HostResult<Pinned<'a>> {
+        let (then, device) = (self.observed, &self.observed.top().context("the copy has no device")?.device);
         let _open = self.host.pin(device)?;
-        let (copy, attached) = find_copy(self.host, self.job)?;
-        ensure!((&copy, &attached) == (&self.observed.copy, &self.observed.attached), "{device} has changed");
+        let now = find_stack(self.host, self.job)?;
+        ensure!(
+            (&now.copy, &now.attached, &now.unlocked) == (&then.copy, &then.attached, &then.unlocked),
+            "{device} has changed"
+        );
         Ok(Pinned { device, _open })
+    }
+
+    /// Whether it is certain to read as zeros.
+    pub(super) fn is_zeroed(&self, label: &VolumeLabel) -> bool {
+        label.is_untouched() && self.pool().is_ok_and(|pool| pool.starts_zeroed(label))
     }
 
     /// Opens a whole-disk volume's disk, if that still holds what was observed. `None` for a volume in a pool.
@@ -116,15 +172,30 @@ impl<'a> Steps<'a> {
         match self.disk(OpenMode::Exclusive)? {
             Some((_, label)) if label.usable < volume.size => bail!("{} holds only {}", label.name, label.usable),
             Some((disk, label)) => disk.write_label(&label.with_state(Tenancy::Volume(volume))),
-            None => self.host.create_image(&volume),
+            None if self.cut(&volume)? => Ok(()),
+            None => self.pool()?.create(&volume),
         }
     }
 
-    fn relabel(&self, volume: &VolumeLabel) -> HostResult<()> {
+    pub(super) fn relabel(&self, volume: &VolumeLabel) -> HostResult<()> {
         match self.disk(OpenMode::Write)? {
             Some((disk, label)) => disk.write_label(&label.with_state(Tenancy::Volume(volume.clone()))),
-            None => self.host.relabel_image(volume),
+            None => self.pool()?.relabel(volume),
         }
+    }
+
+    /// As careful as [`Self::format`]: a new header would make the data unreadable for good.
+    fn encrypt(&self) -> HostResult<()> {
+        let (label, pinned, passphrase) = (self.label()?, self.pin()?, self.passphrase()?);
+        let with = |header| VolumeLabel { luks: Some(header), ..label.clone() };
+        match (label.content, label.luks, self.host.probe(pinned.device)?) {
+            (Content::Unused, None, None) => self.relabel(&with(Header::Formatting))?,
+            (Content::Unused, None, Some(found)) => bail!("{} was never used, yet it has {found}", pinned.device),
+            (Content::Unused, Some(Header::Formatting), _) => {}
+            _ => bail!("{} has been used", pinned.device),
+        }
+        self.host.write_luks_header(pinned.device, passphrase)?;
+        self.relabel(&with(Header::Formatted))
     }
 
     /// Formats only what its label says was never handed out, and the first time only with proof that it is blank.
@@ -137,20 +208,15 @@ impl<'a> Steps<'a> {
             (Content::Formatting, _) => {}
             (Content::Formatted(_) | Content::Raw, _) => bail!("{} has been used", pinned.device),
         }
-        let zeroed = label.content == Content::Unused && matches!(self.job.order.home, Home::Pool(_));
-        self.host.make_filesystem(pinned.device, kind, zeroed)?;
+        self.host.make_filesystem(pinned.device, kind, self.is_zeroed(label))?;
         self.relabel(&label.with_content(Content::Formatted(kind)))
     }
 
-    fn destroy(&self) -> HostResult<()> {
+    fn destroy(&self) -> HostResult<Option<Wiping>> {
         let Some((disk, label)) = self.disk(OpenMode::Exclusive)? else {
-            return self.host.remove_image(self.job.order.id);
+            return self.pool()?.remove(self.job.order.id);
         };
-        let was_used = self.label()?.content != Content::Unused;
-        disk.write_label(&label.with_state(if was_used {
-            Tenancy::Wiping { done: Bytes::ZERO }
-        } else {
-            Tenancy::Free
-        }))
+        let state = if self.label()?.is_untouched() { Tenancy::Free } else { Tenancy::Wiping { done: Bytes::ZERO } };
+        disk.write_label(&label.with_state(state)).map(|()| None)
     }
 }

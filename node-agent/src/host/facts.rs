@@ -65,16 +65,19 @@ pub struct PoolFacts {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Image {
     PoolAway(String),
+    /// The pool lists it, and a disk that it is on is missing.
+    DiskAway(String),
     Absent,
     /// Only a part of it is there.
     Damaged(String),
     Present(VolumeLabel),
 }
 
-/// The device through which a copy is used: a loop or a partition.
+/// The device through which a copy is used: a loop, a device-mapper node or a partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attached {
     pub device: Device,
+    pub size: Bytes,
     pub read_only: bool,
     pub state: LoopState,
 }
@@ -84,7 +87,7 @@ pub enum LoopState {
     Live,
     /// Detached, but still open somewhere. Its number may pass to another file at any moment.
     Closing,
-    /// Its file has been removed.
+    /// Its file has been removed, or its disk has been away.
     Orphaned,
 }
 

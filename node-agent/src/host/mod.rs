@@ -1,14 +1,18 @@
 //! The one door to the machine. Each call is a single operation, blocks, and is durable when it returns.
 
 mod facts;
+mod pool;
 
 use std::path::Path;
 
 pub use facts::{Attached, Device, DiskContents, DiskDevice, Image, LoopState, Mounted, PoolFacts, Signature, Source};
-use keelstone_model::{Bytes, FsKind, Usage, Uuid};
+use keelstone_model::{Bytes, FsKind, Health, IoLimits, Origin, Usage, Uuid};
+use keelstone_proto::csi::Passphrase;
+pub use pool::{Contents, Lvm, Pool, Progress, Target, Wiping};
 
-use crate::labels::{DiskLabel, VolumeLabel};
+use crate::labels::DiskLabel;
 use crate::ledger::Entry;
+use crate::pools::PoolSetup;
 
 pub type HostResult<T> = anyhow::Result<T>;
 
@@ -20,20 +24,24 @@ pub trait Host: Send + Sync {
     fn remove_entry(&self, id: Uuid) -> HostResult<()>;
 
     /// Fails while the file pool is away.
-    fn survey_pool(&self) -> HostResult<PoolFacts>;
-    fn find_image(&self, volume: Uuid) -> HostResult<Image>;
-    /// Makes the image and its label together, or neither. It never replaces an image.
-    fn create_image(&self, label: &VolumeLabel) -> HostResult<()>;
-    fn relabel_image(&self, label: &VolumeLabel) -> HostResult<()>;
-    fn remove_image(&self, volume: Uuid) -> HostResult<()>;
-
-    fn find_loop(&self, copy: Uuid) -> HostResult<Option<Attached>>;
-    fn attach_loop(&self, label: &VolumeLabel) -> HostResult<()>;
-    fn detach_loop(&self, device: &Device) -> HostResult<()>;
+    fn survey_file_pool(&self) -> HostResult<PoolFacts>;
+    fn pool<'a>(&'a self, setup: &'a PoolSetup) -> Box<dyn Pool + 'a>;
+    fn lvm<'a>(&'a self, setup: &'a PoolSetup) -> HostResult<Box<dyn Lvm + 'a>>;
+    /// `setup` is that of the origin's class, and matters only if the origin is on this node.
+    fn open_origin<'a>(&'a self, origin: &Origin, setup: &'a PoolSetup) -> HostResult<Box<dyn Contents + 'a>>;
 
     /// The disks that this agent may see. None of them is read.
     fn list_disks(&self) -> HostResult<Vec<DiskDevice>>;
     fn open_disk(&self, device: &Device, mode: OpenMode) -> HostResult<Box<dyn OpenDisk + '_>>;
+
+    /// `None` if the disk does not say.
+    fn health(&self, device: &Device) -> Option<Health>;
+
+    fn write_luks_header(&self, device: &Device, passphrase: &Passphrase) -> HostResult<()>;
+    fn find_unlocked(&self, copy: Uuid) -> HostResult<Option<Attached>>;
+    fn unlock(&self, device: &Device, copy: Uuid, passphrase: &Passphrase) -> HostResult<()>;
+    fn stretch_unlocked(&self, copy: Uuid) -> HostResult<()>;
+    fn lock(&self, copy: Uuid) -> HostResult<()>;
 
     /// While the result lives, the device's number cannot pass to another device.
     fn pin(&self, device: &Device) -> HostResult<Box<dyn Send>>;
@@ -44,6 +52,8 @@ pub trait Host: Send + Sync {
     /// `zeroed` promises that the device has never held anything but zeros.
     fn make_filesystem(&self, device: &Device, kind: FsKind, zeroed: bool) -> HostResult<()>;
     fn set_read_only(&self, device: &Device, read_only: bool) -> HostResult<()>;
+    /// Limits the pods that have the device at these paths. `true` if containers that start later are not covered.
+    fn limit_io(&self, device: &Device, limits: IoLimits, paths: &[&Path]) -> HostResult<bool>;
 
     fn mounts(&self) -> HostResult<Vec<Mounted>>;
     /// Makes a folder in which nothing can be written while nothing is mounted on it.
@@ -54,6 +64,11 @@ pub trait Host: Send + Sync {
     fn unmount(&self, path: &Path) -> HostResult<()>;
     /// Removes an empty folder or file, if there is one. It never removes content.
     fn remove_mount_point(&self, path: &Path) -> HostResult<()>;
+    fn grow_filesystem(&self, device: &Device, path: &Path) -> HostResult<()>;
+    /// Why a filesystem that was mounted writable no longer is.
+    fn filesystem_fault(&self, path: &Path) -> Option<String>;
+    /// Writes out what is cached for a mounted filesystem or a bound device.
+    fn flush(&self, path: &Path) -> HostResult<()>;
     /// Fails unless `path` is on the device's filesystem.
     fn usage(&self, device: &Device, path: &Path) -> HostResult<Usage>;
 }
@@ -82,4 +97,8 @@ pub trait OpenDisk {
     /// The kernel's device for the label's partition.
     fn partition(&self, label: &DiskLabel) -> HostResult<Option<Attached>>;
     fn add_partition(&self) -> HostResult<()>;
+    /// Whether something is mapped onto one of its partitions.
+    fn is_mapped(&self) -> bool;
+    /// The LVM physical volumes on it: itself, its partitions, and RAID or encrypted devices on those.
+    fn physical_volumes(&self) -> Vec<Device>;
 }

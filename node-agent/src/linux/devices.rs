@@ -7,14 +7,17 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use keelstone_model::FsKind;
-use rustix::fs::{Advice, OFlags, fadvise, makedev};
+use keelstone_model::{Bytes, FsKind};
+use rustix::fs::{Advice, FallocateFlags, OFlags, fadvise, fallocate, makedev};
+use rustix::io::Errno;
 
 use super::command::{self, run};
 use crate::host::{Attached, Device, HostResult, LoopState, OpenMode, Signature};
 
 /// Most signatures lie this close to the start or the end.
 const PROBED_BYTES: u64 = 1 << 20;
+/// The unit of sysfs and the device mapper, whatever the disk's own sector size.
+pub(super) const SECTOR: u64 = 512;
 
 pub(super) fn sysfs(device: &Device) -> PathBuf {
     format!("/sys/dev/block/{}:{}", device.major, device.minor).into()
@@ -28,9 +31,10 @@ pub(super) fn from_sysfs(folder: &Path, state: LoopState) -> HostResult<Attached
     let read = || {
         let number = attribute(folder, "dev")?;
         let (major, minor) = number.split_once(':')?;
-        let path = Path::new("/dev").join(folder.file_name()?);
+        let path = Path::new("/dev").join(folder.canonicalize().ok()?.file_name()?);
         let device = Device { path, major: major.parse().ok()?, minor: minor.parse().ok()? };
-        Some(Attached { device, read_only: attribute(folder, "ro")? == "1", state })
+        let size = Bytes(attribute(folder, "size")?.parse::<u64>().ok()?.saturating_mul(SECTOR));
+        Some(Attached { device, size, read_only: attribute(folder, "ro")? == "1", state })
     };
     read().with_context(|| format!("{} has gone", folder.display()))
 }
@@ -51,6 +55,30 @@ pub(super) fn size(mut file: &File) -> HostResult<u64> {
 /// Makes the next reads come from the device, which may have been written through another path.
 pub(super) fn drop_cache(file: &File) -> HostResult<()> {
     Ok(fadvise(file, 0, None, Advice::DontNeed)?)
+}
+
+pub(super) fn discard_to_zeros(file: &File, start: Bytes, length: Bytes) -> HostResult<bool> {
+    // On a block device this guarantees zeros, unlike a plain discard, and never falls back to writing.
+    match fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start.0, length.0) {
+        Ok(()) => Ok(file.sync_data().map(|()| true)?),
+        Err(Errno::OPNOTSUPP) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub(super) fn write_zeros(file: &File, start: Bytes, length: Bytes) -> HostResult<()> {
+    let zeros = vec![0; 1 << 20];
+    for done in (0..length.0).step_by(zeros.len()) {
+        let count = zeros.len().min(usize::try_from(length.0 - done).unwrap_or(usize::MAX));
+        file.write_all_at(&zeros[..count], start.0 + done)?;
+    }
+    file.sync_data()?;
+    drop_cache(file)
+}
+
+/// The sysfs folders of a device's `holders` or `slaves`.
+pub(super) fn linked(folder: &Path, how: &str) -> Vec<PathBuf> {
+    fs::read_dir(folder.join(how)).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 /// `file` is the open device, which keeps its name from passing to another.
@@ -98,7 +126,7 @@ pub(super) fn stacked_on(device: &Device) -> Option<String> {
 pub(super) fn holder(device: &Device) -> HostResult<Option<String>> {
     match rustix::fs::open(&device.path, OFlags::RDONLY | OFlags::EXCL | OFlags::CLOEXEC, rustix::fs::Mode::empty()) {
         Ok(_) => Ok(None),
-        Err(rustix::io::Errno::BUSY) => {
+        Err(Errno::BUSY) => {
             // A partition is also busy when its whole disk is held, as multipathd does.
             let disk =
                 sysfs(device).join("..").canonicalize().ok().and_then(|it| from_sysfs(&it, LoopState::Live).ok());
@@ -127,9 +155,23 @@ fn process_with(path: &Path) -> Option<String> {
 pub(super) fn make_filesystem(device: &Device, kind: FsKind, zeroed: bool) -> HostResult<()> {
     let extended = if zeroed { "nodiscard,assume_storage_prezeroed=1" } else { "nodiscard" };
     match kind {
-        FsKind::Ext4 => run("mkfs.ext4", &[&"-q", &"-F", &"-m0", &"-E", &extended, &device.path]),
+        FsKind::Ext4 => {
+            // Smaller blocks could not be mounted after a move to 4 KiB sectors, but a tiny volume needs them for its journal.
+            let block =
+                if from_sysfs(&sysfs(device), LoopState::Live)?.size < Bytes::mib(64) { "-b-1024" } else { "-b4096" };
+            run("mkfs.ext4", &[&"-q", &"-F", &"-m0", &block, &"-eremount-ro", &"-E", &extended, &device.path])
+        }
         // The image's mkfs.xfs may be newer than the node's kernel, and before 5.19 that cannot mount `nrext64`.
         FsKind::Xfs => run("mkfs.xfs", &[&"-q", &"-f", &"-K", &"-ssize=4096", &"-inrext64=0", &device.path]),
+    }
+}
+
+pub(super) fn grow_filesystem(device: &Device, path: &Path) -> HostResult<()> {
+    const XFS: u32 = u32::from_be_bytes(*b"XFSB");
+    if u32::try_from(rustix::fs::statfs(path)?.f_type) == Ok(XFS) {
+        run("xfs_growfs", &[&"-d", &path])
+    } else {
+        run("resize2fs", &[&device.path])
     }
 }
 

@@ -7,11 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use gptman::{GPT, GPTPartitionEntry};
 use keelstone_model::{Bytes, Uuid};
-use rustix::fs::{FallocateFlags, fallocate, ioctl_blksszget};
-use rustix::io::Errno;
+use rustix::fs::ioctl_blksszget;
 
 use super::command::run;
-use super::devices::{self, attribute, drop_cache};
+use super::devices::{self, SECTOR, attribute, drop_cache, linked};
 use super::discovery::Discovery;
 use super::disk_label;
 use crate::host::{Attached, Device, DiskContents, DiskDevice, HostResult, LoopState, OpenDisk, OpenMode, Signature};
@@ -19,8 +18,6 @@ use crate::labels::DiskLabel;
 
 /// A type of our own, which nothing mounts or assembles by itself.
 const PARTITION_TYPE: Uuid = Uuid::from_u128(0x4b65_656c_7374_4f6e_a557_686f_6c65_0001);
-/// The unit of sysfs, whatever the disk's own sector size.
-const KERNEL_SECTOR: u64 = 512;
 
 pub(super) struct Disk<'a> {
     discovery: &'a Discovery,
@@ -56,7 +53,7 @@ impl<'a> Disk<'a> {
 
 /// The partition's start and length, as the kernel counts them.
 fn extent(label: &DiskLabel) -> [String; 2] {
-    [DiskLabel::MARGIN, label.usable].map(|bytes| (bytes.0 / KERNEL_SECTOR).to_string())
+    [DiskLabel::MARGIN, label.usable].map(|bytes| (bytes.0 / SECTOR).to_string())
 }
 
 impl OpenDisk for Disk<'_> {
@@ -108,22 +105,11 @@ impl OpenDisk for Disk<'_> {
     }
 
     fn discard_to_zeros(&self, start: Bytes, length: Bytes) -> HostResult<bool> {
-        // On a block device this guarantees zeros, unlike a plain discard, and never falls back to writing.
-        match fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, start.0, length.0) {
-            Ok(()) => Ok(self.file.sync_data().map(|()| true)?),
-            Err(Errno::OPNOTSUPP) => Ok(false),
-            Err(error) => Err(error).with_context(|| format!("cannot zero {}", self.device)),
-        }
+        devices::discard_to_zeros(&self.file, start, length).with_context(|| format!("cannot zero {}", self.device))
     }
 
     fn write_zeros(&self, start: Bytes, length: Bytes) -> HostResult<()> {
-        let zeros = vec![0; 1 << 20];
-        for done in (0..length.0).step_by(zeros.len()) {
-            let count = zeros.len().min(usize::try_from(length.0 - done).unwrap_or(usize::MAX));
-            self.file.write_all_at(&zeros[..count], start.0 + done)?;
-        }
-        self.file.sync_data()?;
-        drop_cache(&self.file)
+        devices::write_zeros(&self.file, start, length)
     }
 
     fn partition(&self, label: &DiskLabel) -> HostResult<Option<Attached>> {
@@ -137,4 +123,27 @@ impl OpenDisk for Disk<'_> {
     fn add_partition(&self) -> HostResult<()> {
         run("partx", &[&"--add", &self.device.path])
     }
+
+    fn is_mapped(&self) -> bool {
+        self.partitions().iter().flatten().any(|partition| !linked(partition, "holders").is_empty())
+    }
+
+    fn physical_volumes(&self) -> Vec<Device> {
+        let (mut found, mut folders) = (Vec::new(), self.partitions().unwrap_or_default());
+        folders.extend(devices::sysfs(&self.device).canonicalize());
+        while let Some(folder) = folders.pop() {
+            let Ok(Attached { device, .. }) = devices::from_sysfs(&folder, LoopState::Live) else { continue };
+            // What lies on a physical volume is users' data, whatever it looks like.
+            if is_physical_volume(&device) { found.push(device) } else { folders.extend(linked(&folder, "holders")) }
+        }
+        found.sort();
+        found
+    }
+}
+
+/// LVM's label begins one of the first four sectors.
+fn is_physical_volume(device: &Device) -> bool {
+    let mut start = [0; 2048];
+    devices::open(device, OpenMode::Read).is_ok_and(|file| file.read_exact_at(&mut start, 0).is_ok())
+        && start.chunks(512).any(|sector| sector.starts_with(b"LABELONE"))
 }

@@ -5,10 +5,7 @@ use std::time::Duration;
 
 use keelstone_model::Bytes;
 
-use super::devices::attribute;
-
-/// The counters' unit, whatever the device's sectors are.
-const SECTOR: u64 = 512;
+use super::devices::{SECTOR, attribute};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Traffic {

@@ -53,3 +53,7 @@ fn state_over(folder: &Path, image_name: &str) -> Option<LoopState> {
 pub(super) fn detach(device: &Device) -> HostResult<()> {
     run("losetup", &[&"--detach", &device.path])
 }
+
+pub(super) fn stretch(device: &Device) -> HostResult<()> {
+    run("losetup", &[&"--set-capacity", &device.path])
+}

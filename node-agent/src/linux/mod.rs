@@ -5,34 +5,47 @@ mod devices;
 mod discovery;
 mod disk;
 mod disk_label;
+mod file_pool;
 mod files;
+mod health;
 mod io;
 mod ledger;
 mod loops;
+mod luks;
+mod lvm;
+mod mapper;
 mod mounts;
-mod pool;
+mod origins;
+mod throttle;
 
 use std::fs::File;
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::Context;
 pub use discovery::hot_plug_events;
 pub use io::traffic;
-use keelstone_model::{FsKind, Usage, Uuid};
+use keelstone_model::{Bytes, Feature, FsKind, Health, IoLimits, Origin, PoolClass, Usage, Uuid};
+use keelstone_proto::csi::Passphrase;
 
 use crate::host::{
-    Attached, Device, DiskDevice, Host, HostResult, Image, Mounted, OpenDisk, OpenMode, PoolFacts, Signature,
+    Attached, Contents, Device, DiskDevice, Host, HostResult, Lvm, Mounted, OpenDisk, OpenMode, Pool, PoolFacts,
+    Signature,
 };
-use crate::labels::VolumeLabel;
 use crate::ledger::Entry;
-use crate::options::Options;
+use crate::options::{FilePoolOption, Options};
+use crate::pools::PoolSetup;
+use crate::transfer::Identity;
 
 pub struct Linux {
     ledger: ledger::Ledger,
-    pool: Option<pool::FilePool>,
+    file_pool: file_pool::FilePool,
+    lvm: [lvm::Memory; PoolClass::ALL.len()],
+    mapper: mapper::Mapper,
     discovery: discovery::Discovery,
-    loops: loops::Loops,
     bound: mounts::BoundPartitions,
+    throttle: throttle::Throttle,
+    pub identity: Identity,
+    copy_rate: Bytes,
 }
 
 impl Linux {
@@ -40,17 +53,36 @@ impl Linux {
         for program in command::missing() {
             tracing::warn!("{program} is not installed, so what needs it will fail");
         }
+        command::TIMEOUT.get_or_init(|| Duration::from_secs(options.tool_timeout));
+        let none = || FilePoolOption { path: Default::default(), size: Bytes::ZERO, class: PoolClass::File };
         Ok(Self {
             ledger: ledger::Ledger::open(&options.state_dir)?,
-            pool: options.file_pool.clone().map(|pool| pool::FilePool::new(pool, &options.state_dir)),
+            file_pool: file_pool::FilePool::new(options.file_pool.clone().unwrap_or_else(none), &options.state_dir),
+            lvm: Default::default(),
+            mapper: mapper::Mapper::default(),
             discovery: discovery::Discovery::new(options.devices.clone()),
-            loops: loops::Loops::default(),
             bound: mounts::BoundPartitions::default(),
+            throttle: throttle::Throttle::new(&options.cgroup_root),
+            identity: Identity::generate()?,
+            copy_rate: options.copy_rate,
         })
     }
 
-    fn pool(&self) -> HostResult<&pool::FilePool> {
-        self.pool.as_ref().context("the agent was started without --file-pool")
+    pub fn lacks(&self) -> Vec<Feature> {
+        // Opening it has the kernel load the module.
+        let has_mapper =
+            File::open("/dev/mapper/control").is_ok() || Path::new("/sys/class/misc/device-mapper").exists();
+        let can_run = |program| has_mapper && command::missing().all(|it| it != program && it != "dmsetup");
+        let features = [
+            (Feature::Lvm, can_run("lvm")),
+            (Feature::Encryption, can_run("cryptsetup")),
+            (Feature::IoLimits, self.throttle.is_supported()),
+        ];
+        features.into_iter().filter(|(_, is_there)| !is_there).map(|(feature, _)| feature).collect()
+    }
+
+    fn lvm_pool<'a>(&'a self, setup: &'a PoolSetup) -> lvm::LvmPool<'a> {
+        lvm::LvmPool { setup, memory: &self.lvm[setup.class as usize], mapper: &self.mapper }
     }
 }
 
@@ -64,45 +96,31 @@ impl Host for Linux {
     }
 
     fn store_entry(&self, entry: &Entry) -> HostResult<()> {
-        self.ledger.store(entry)
+        self.ledger.store(entry)?;
+        if entry.destroyed {
+            self.ledger.refill_reserve();
+        }
+        Ok(())
     }
 
     fn remove_entry(&self, id: Uuid) -> HostResult<()> {
         self.ledger.remove(id)
     }
 
-    fn survey_pool(&self) -> HostResult<PoolFacts> {
-        self.pool()?.survey()
+    fn survey_file_pool(&self) -> HostResult<PoolFacts> {
+        self.file_pool.survey()
     }
 
-    fn find_image(&self, volume: Uuid) -> HostResult<Image> {
-        self.pool().map_or_else(|error| Ok(Image::PoolAway(error.to_string())), |pool| pool.find(volume))
+    fn pool<'a>(&'a self, setup: &'a PoolSetup) -> Box<dyn Pool + 'a> {
+        if setup.is_file { Box::new(&self.file_pool) } else { Box::new(self.lvm_pool(setup)) }
     }
 
-    fn create_image(&self, label: &VolumeLabel) -> HostResult<()> {
-        self.pool()?.create(label)
+    fn lvm<'a>(&'a self, setup: &'a PoolSetup) -> HostResult<Box<dyn Lvm + 'a>> {
+        Ok(Box::new(self.lvm_pool(setup)))
     }
 
-    fn relabel_image(&self, label: &VolumeLabel) -> HostResult<()> {
-        self.pool()?.relabel(label)
-    }
-
-    fn remove_image(&self, volume: Uuid) -> HostResult<()> {
-        self.pool()?.remove(volume)?;
-        self.ledger.refill_reserve();
-        Ok(())
-    }
-
-    fn find_loop(&self, copy: Uuid) -> HostResult<Option<Attached>> {
-        self.loops.find(&pool::image_name(copy))
-    }
-
-    fn attach_loop(&self, label: &VolumeLabel) -> HostResult<()> {
-        self.loops.attach(&self.pool()?.image(label))
-    }
-
-    fn detach_loop(&self, device: &Device) -> HostResult<()> {
-        loops::detach(device)
+    fn open_origin<'a>(&'a self, origin: &Origin, setup: &'a PoolSetup) -> HostResult<Box<dyn Contents + 'a>> {
+        self.contents(origin, setup)
     }
 
     fn list_disks(&self) -> HostResult<Vec<DiskDevice>> {
@@ -113,11 +131,36 @@ impl Host for Linux {
         Ok(Box::new(disk::Disk::open(&self.discovery, device, mode)?))
     }
 
+    fn health(&self, device: &Device) -> Option<Health> {
+        health::read(device)
+    }
+
+    fn write_luks_header(&self, device: &Device, passphrase: &Passphrase) -> HostResult<()> {
+        luks::format(device, passphrase)
+    }
+
+    fn find_unlocked(&self, copy: Uuid) -> HostResult<Option<Attached>> {
+        self.mapper.find(&luks::name(copy))
+    }
+
+    fn unlock(&self, device: &Device, copy: Uuid, passphrase: &Passphrase) -> HostResult<()> {
+        luks::unlock(device, copy, passphrase)
+    }
+
+    fn stretch_unlocked(&self, copy: Uuid) -> HostResult<()> {
+        luks::stretch(copy)
+    }
+
+    fn lock(&self, copy: Uuid) -> HostResult<()> {
+        luks::lock(copy)
+    }
+
     fn pin(&self, device: &Device) -> HostResult<Box<dyn Send>> {
         Ok(Box::<File>::new(devices::open(device, OpenMode::Read)?))
     }
 
     fn probe(&self, device: &Device) -> HostResult<Option<Signature>> {
+        let device = &mapper::probed_for(device)?;
         devices::probe(device, &devices::open(device, OpenMode::Read)?)
     }
 
@@ -131,6 +174,10 @@ impl Host for Linux {
 
     fn set_read_only(&self, device: &Device, read_only: bool) -> HostResult<()> {
         devices::set_read_only(device, read_only)
+    }
+
+    fn limit_io(&self, device: &Device, limits: IoLimits, paths: &[&Path]) -> HostResult<bool> {
+        self.throttle.apply(device, limits, paths)
     }
 
     fn mounts(&self) -> HostResult<Vec<Mounted>> {
@@ -157,6 +204,18 @@ impl Host for Linux {
 
     fn remove_mount_point(&self, path: &Path) -> HostResult<()> {
         mounts::remove_mount_point(path)
+    }
+
+    fn grow_filesystem(&self, device: &Device, path: &Path) -> HostResult<()> {
+        devices::grow_filesystem(device, path)
+    }
+
+    fn filesystem_fault(&self, path: &Path) -> Option<String> {
+        mounts::fault(path)
+    }
+
+    fn flush(&self, path: &Path) -> HostResult<()> {
+        mounts::flush(path)
     }
 
     fn usage(&self, device: &Device, path: &Path) -> HostResult<Usage> {

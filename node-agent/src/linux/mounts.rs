@@ -11,6 +11,7 @@ use std::sync::{Mutex, PoisonError};
 use anyhow::{Context, ensure};
 use keelstone_model::{Bytes, Filesystem, FsKind, Usage};
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags, makedev, statvfs};
+use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use super::command::run;
@@ -66,7 +67,9 @@ pub(super) fn mount(device: &Device, path: &Path, kind: FsKind, options: &[Strin
     fs::create_dir_all(path).with_context(|| path.display().to_string())?;
     // Without `--rw`, a mount that cannot be writable is quietly made read-only.
     let mode = if (Filesystem { kind: None, options: options.to_vec() }).read_only() { "--read-only" } else { "--rw" };
-    let options = ["defaults".to_owned()].iter().chain(options).cloned().collect::<Vec<_>>().join(",");
+    // A clone has its source's UUID.
+    let defaults = if kind == FsKind::Xfs { "nouuid" } else { "defaults" };
+    let options = [defaults.to_owned()].iter().chain(options).cloned().collect::<Vec<_>>().join(",");
     run(
         "mount",
         &[&"--no-mtab", &mode, &"-t", &kind.name(), &"-o", &options, &"--source", &device.path, &"--target", &path],
@@ -123,6 +126,19 @@ pub(super) fn remove_mount_point(path: &Path) -> HostResult<()> {
         Some(_) => Err(std::io::Error::other("it is not empty")),
     }
     .with_context(|| format!("cannot remove {}", path.display()))
+}
+
+/// Not every kernel shows in the mount table that a filesystem has given up, so a change that changes nothing is tried.
+pub(super) fn fault(path: &Path) -> Option<String> {
+    match rustix::fs::removexattr(path, "trusted.keelstone.none") {
+        Err(error @ (Errno::ROFS | Errno::IO)) => Some(format!("its filesystem has stopped taking writes ({error})")),
+        _ => None,
+    }
+}
+
+pub(super) fn flush(path: &Path) -> HostResult<()> {
+    let Some(file) = if_found(File::open(path))? else { return Ok(()) };
+    if file.metadata()?.is_dir() { Ok(rustix::fs::syncfs(file)?) } else { Ok(file.sync_data()?) }
 }
 
 pub(super) fn usage(device: &Device, path: &Path) -> HostResult<Usage> {

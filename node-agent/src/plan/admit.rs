@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use keelstone_model::{Access, VolumeOrder, limits};
-use keelstone_proto::csi::{CsiError, MountRequest, SINGLE_WRITER};
+use keelstone_proto::csi::{CsiError, MountRequest, PASSPHRASE_KEY, SINGLE_WRITER};
 
 use crate::ledger::{Intent, Intents};
 
@@ -11,6 +11,10 @@ use crate::ledger::{Intent, Intents};
 pub fn admit(request: &MountRequest, order: &VolumeOrder, made: &Intents) -> Result<Vec<(PathBuf, Intent)>, CsiError> {
     if order.delete {
         return Err(CsiError::NotFound(format!("volume {} is being deleted", order.name)));
+    }
+    if order.encrypted && request.passphrase.is_none() {
+        let why = format!("volume {} is encrypted, and its Secret has no entry {PASSPHRASE_KEY:?}", order.name);
+        return Err(CsiError::InvalidArgument(why));
     }
     let mut asked = Vec::new();
     if let Access::Filesystem(filesystem) = &request.access {

@@ -6,7 +6,7 @@ use keelstone_model::{Access, Content, Filesystem, Problem};
 
 use super::{Next, Observed, Step, Wanted};
 use crate::host::{Attached, LoopState};
-use crate::labels::VolumeLabel;
+use crate::labels::{Header, VolumeLabel};
 use crate::ledger::Intent;
 
 pub(super) fn host_mount_is_outdated(wanted: &Wanted, observed: &Observed) -> bool {
@@ -18,7 +18,7 @@ pub(super) fn host_mount_is_outdated(wanted: &Wanted, observed: &Observed) -> bo
         _ if wanted.order.delete => true,
         (None, _) => true,
         // The disk has come back under another name.
-        _ if observed.attached.is_some() && !observed.is_ours(mount) => true,
+        _ if observed.top().is_some() && !observed.is_ours(mount) => true,
         (Some(now), made) => made.is_some_and(|made| *made != Intent::Host(now.clone())),
     }
 }
@@ -37,10 +37,23 @@ pub(super) fn plan(wanted: &Wanted, observed: &Observed, label: &VolumeLabel) ->
     if wanted.order.stop {
         return Next::Refuse(Problem::new("Stopped", "the controller has stopped new mounts of the volume"));
     }
+    if let Some(fault) = &observed.fault {
+        return remount(wanted, observed, fault);
+    }
     let attached = match &observed.attached {
         None => return Next::Step(Step::Attach),
         Some(attached) if attached.state == LoopState::Live => attached,
         Some(Attached { device, .. }) => return Next::Wait(Problem::new("Held", format!("{device} is still open"))),
+    };
+    let attached = match (&observed.unlocked, label.luks, wanted.order.encrypted) {
+        (Some(unlocked), ..) => unlocked,
+        (None, None, false) => attached,
+        (None, Some(Header::Formatted), true) => return Next::Step(Step::Unlock),
+        (None, _, true) if label.content == Content::Unused => return Next::Step(Step::Encrypt),
+        (None, _, true) => {
+            return Next::Refuse(Problem::new("NotEncrypted", "the volume holds data that is not encrypted"));
+        }
+        (None, Some(_), false) => return Next::Refuse(Problem::new("Encrypted", "the volume holds encrypted data")),
     };
     match (observed.at(path), intent) {
         (Some(_), Intent::Host(_)) => {
@@ -63,6 +76,15 @@ pub(super) fn plan(wanted: &Wanted, observed: &Observed, label: &VolumeLabel) ->
     }
 }
 
+/// Only a fresh mount can be written again, and kubelet keeps a stage for a pod that is restarted quickly.
+fn remount(wanted: &Wanted, observed: &Observed, fault: &str) -> Next {
+    let is_stage = |path: &Path| matches!(wanted.intents.get(path), Some(Intent::Stage(_)));
+    match (observed.ours().find(|mount| !is_stage(&mount.path)), observed.ours().next()) {
+        (None, Some(stage)) => Next::Step(Step::Unmount(stage.path.clone())),
+        _ => Next::Wait(Problem::new("Abnormal", format!("{fault}; it is mounted anew once nothing uses it"))),
+    }
+}
+
 fn mount(
     path: &Path,
     filesystem: &Filesystem,
@@ -77,7 +99,7 @@ fn mount(
     let asked = filesystem.kind.unwrap_or_default();
     let kind = match label.content {
         Content::Unused | Content::Formatting => {
-            return match (&observed.holder, asked.check_size(label.size)) {
+            return match (&observed.holder, asked.check_size(attached.size)) {
                 (_, Err(error)) => Next::Refuse(Problem::new("TooSmall", error)),
                 (Some(who), _) => Next::Wait(Problem::new("Held", format!("{} is held by {who}", attached.device))),
                 (None, Ok(())) => Next::Step(Step::Format(asked)),

@@ -1,9 +1,10 @@
 //! Golden plans. Each story applies the planned steps to a model until nothing is left to do.
 
-use keelstone_model::{Access, Bytes, Content, Filesystem, PoolClass, Uuid, Version};
-use keelstone_proto::csi::{CsiError, MountRequest, SINGLE_WRITER, Target};
+use keelstone_model::{Access, Bytes, Content, Filesystem, Origin, PoolClass, Uuid, Version};
+use keelstone_proto::csi::{CsiError, MountRequest, Passphrase, SINGLE_WRITER, Target};
 
 use super::*;
+use crate::labels::Header;
 
 const COPY: Uuid = Uuid::from_u128(7);
 
@@ -22,6 +23,10 @@ pub fn order() -> VolumeOrder {
         delete: false,
         stop: false,
         limits: Default::default(),
+        encrypted: false,
+        snapshot: false,
+        origin: None,
+        readers: Vec::new(),
     }
 }
 
@@ -30,7 +35,7 @@ fn holding(content: Content) -> Observed {
 }
 
 fn finding(copy: Copy) -> Observed {
-    Observed { copy, attached: None, holder: None, mounts: Vec::new() }
+    Observed::of(copy)
 }
 
 fn filesystem(kind: Option<FsKind>) -> Access {
@@ -39,20 +44,46 @@ fn filesystem(kind: Option<FsKind>) -> Access {
 
 fn publish(path: &str, access: Access, read_only: bool, access_mode: i32) -> MountRequest {
     let target = Some(Target { path: path.into(), read_only, access_mode });
-    MountRequest { volume: "pvc-1".into(), staging: "/stage".into(), access, target }
+    MountRequest {
+        volume: "pvc-1".into(),
+        staging: "/stage".into(),
+        access,
+        target,
+        passphrase: Some(Passphrase(b"secret".into())),
+    }
 }
 
 fn apply(step: &Step, order: &VolumeOrder, observed: &mut Observed) -> String {
-    let device = Device { path: "/dev/loop9".into(), major: 7, minor: 9 };
-    let mounted =
-        |path: &Path, read_only| Mounted { path: path.into(), source: Source::Node(device.path.clone()), read_only };
-    let attached = |read_only| Some(Attached { device: device.clone(), read_only, state: LoopState::Live });
+    let label = observed.label().cloned().unwrap_or_else(|| VolumeLabel::new(order, COPY));
+    let device = |path: &str, minor, size| {
+        Some(Attached {
+            device: Device { path: path.into(), major: 7, minor },
+            size,
+            read_only: false,
+            state: LoopState::Live,
+        })
+    };
+    let minor = observed.top().map_or(0, |top| top.device.minor);
+    let mounted = |path: &Path, read_only| Mounted {
+        path: path.into(),
+        source: Source::Filesystem { major: 7, minor },
+        read_only,
+    };
     match step {
-        Step::Create => observed.copy = Copy::Present(VolumeLabel::new(order, COPY)),
-        Step::Relabel(label) => observed.copy = Copy::Present(label.clone()),
-        Step::Attach => observed.attached = attached(false),
-        Step::SetReadOnly(read_only) => observed.attached = attached(*read_only),
-        Step::Format(kind) => observed.copy = holding(Content::Formatted(*kind)).copy,
+        Step::Create => observed.copy = Copy::Present(label),
+        Step::Fill => {
+            observed.copy = Copy::Present(label.holding(&label, order.origin.as_ref().expect("an origin").job))
+        }
+        Step::Relabel(label) | Step::Grow(label) => observed.copy = Copy::Present(label.clone()),
+        Step::Attach | Step::Stretch => observed.attached = device("/dev/loop9", 9, label.size),
+        Step::Encrypt => observed.copy = Copy::Present(VolumeLabel { luks: Some(Header::Formatted), ..label }),
+        Step::Unlock | Step::StretchUnlocked => {
+            observed.unlocked = device("/dev/dm-1", 1, label.size - Bytes::header(true))
+        }
+        Step::Lock => observed.unlocked = None,
+        Step::GrowFilesystem(_) => observed.copy = Copy::Present(VolumeLabel { outgrown: false, ..label }),
+        Step::SetReadOnly(read_only) => observed.attached.iter_mut().for_each(|it| it.read_only = *read_only),
+        Step::Format(kind) => observed.copy = Copy::Present(label.with_content(Content::Formatted(*kind))),
         Step::Mount { path, .. } => observed.mounts.push(mounted(path, false)),
         Step::Bind { target, read_only, .. } => observed.mounts.push(mounted(target, *read_only)),
         Step::Unmount(path) => observed.mounts.retain(|mount| mount.path != *path),
@@ -61,6 +92,7 @@ fn apply(step: &Step, order: &VolumeOrder, observed: &mut Observed) -> String {
     }
     match step {
         Step::Relabel(label) => format!("Relabel({:?})", label.content),
+        Step::Grow(label) => format!("Grow({})", label.size),
         Step::Mount { path, kind, .. } => format!("Mount({kind} at {})", path.display()),
         Step::Bind { source, target, .. } => format!("Bind({} to {})", source.display(), target.display()),
         other => format!("{other:?}"),
@@ -70,10 +102,18 @@ fn apply(step: &Step, order: &VolumeOrder, observed: &mut Observed) -> String {
 fn story(order: &VolumeOrder, observed: &mut Observed, request: Option<MountRequest>) -> String {
     let intents = Intents::new();
     let mounts = request.map(|request| admit(&request, order, &intents).expect("it is admitted")).unwrap_or_default();
-    let wanted = Wanted { order, intents: &intents, mounts: &mounts, host_path: Path::new("/host"), no_room: None };
+    let wanted = Wanted {
+        order,
+        intents: &intents,
+        mounts: &mounts,
+        host_path: Path::new("/host"),
+        no_room: None,
+        may_fill: true,
+    };
     let mut told = Vec::new();
     for _ in 0..10 {
-        match plan(&wanted, observed) {
+        match Some(plan(&wanted, observed)).filter(|next| *next != Next::Done).unwrap_or(next_growth(&wanted, observed))
+        {
             Next::Step(step) => told.push(apply(&step, order, observed)),
             Next::Wait(why) => return [told, vec![format!("wait: {}", why.reason)]].concat().join(", "),
             Next::Refuse(why) => return [told, vec![format!("refuse: {}", why.reason)]].concat().join(", "),
@@ -156,4 +196,34 @@ fn a_second_mount_must_fit_with_the_first() {
     ] {
         assert!(matches!(second(first, then), Err(CsiError::Refused(_))));
     }
+}
+
+#[test]
+fn an_encrypted_volume_gets_one_header_ever_and_grows_layer_by_layer() {
+    let (mut observed, pod) = (holding(Content::Unused), Some(publish("/pod", filesystem(None), false, 7)));
+    let secret = VolumeOrder { encrypted: true, ..order() };
+    insta::assert_snapshot!(story(&secret, &mut observed, pod.clone()),
+        @"Attach, Encrypt, Unlock, Format(Ext4), Mount(ext4 at /stage), Bind(/stage to /pod), done");
+    let grown = VolumeOrder { size: Bytes::gib(2), ..secret.clone() };
+    insta::assert_snapshot!(story(&grown, &mut observed, None),
+        @r#"Grow(2Gi), Stretch, StretchUnlocked, GrowFilesystem("/stage"), done"#);
+    observed.mounts.clear();
+    assert_eq!(story(&grown, &mut observed, None), "Lock, Detach, done");
+    assert_eq!(story(&order(), &mut observed.clone(), pod.clone()), "Attach, refuse: Encrypted");
+    assert!(story(&grown, &mut observed, pod.clone()).starts_with("Attach, Unlock, Mount"));
+    assert_eq!(story(&secret, &mut holding(Content::Raw), pod), "Attach, refuse: NotEncrypted");
+}
+
+#[test]
+fn snap_5_a_rollback_waits_for_the_pod_and_happens_once() {
+    let (mut observed, pod) = (holding(Content::Unused), Some(publish("/pod", filesystem(None), false, 7)));
+    story(&order(), &mut observed, pod.clone());
+    let origin = Origin { job: Version(5), id: Uuid::max(), copy: Uuid::max(), class: PoolClass::File, peer: None };
+    let rollback = VolumeOrder { origin: Some(origin), ..order() };
+    assert_eq!(story(&rollback, &mut observed, None), "done");
+    observed.mounts.clear();
+    assert_eq!(story(&rollback, &mut observed, None), "Fill, Detach, done");
+    assert_eq!(story(&rollback, &mut observed, None), "done");
+    let half = VolumeLabel { filling: true, ..observed.label().unwrap().clone() };
+    assert_eq!(story(&order(), &mut finding(Copy::Present(half)), pod), "wait: Incomplete");
 }

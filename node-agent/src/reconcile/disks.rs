@@ -1,16 +1,15 @@
-//! When disks are listed, read, claimed and wiped.
+//! When disks are listed, read, asked about their health, and wiped.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use keelstone_model::{Bytes, ClaimReport, DiskOrder, Home, Order, Problem, Report, ReportKey, Trace, Uuid};
+use keelstone_model::{Bytes, Health, Home, Report, ReportKey, Trace, Uuid};
 use tracing::Span;
 
-use super::{Agent, Lane, PATIENCE, REMEMBER, Work};
+use super::{Agent, Lane, PATIENCE, Work};
 use crate::disks::{Finding, Inspected, NamedDisk, name_disks};
 use crate::host::{Device, DiskDevice, HostResult};
 use crate::labels::{DiskLabel, Tenancy};
-use crate::ledger::{Rejected, supersedes};
 
 /// Events are only hints, so disks are also listed and read on timers.
 const LIST_EVERY: Duration = Duration::from_secs(5);
@@ -21,11 +20,10 @@ pub(super) struct Disks {
     list_at: Instant,
     /// `None` before the first listing.
     devices: Option<BTreeMap<Device, Watched>>,
-    named: Vec<NamedDisk>,
+    pub named: Vec<NamedDisk>,
     /// Since when `named` has been out of date.
     changed: Option<Instant>,
     are_known: bool,
-    claims: BTreeMap<Uuid, Claim>,
 }
 
 struct Watched {
@@ -33,39 +31,30 @@ struct Watched {
     inspected: Option<Inspected>,
     inspect_at: Instant,
     wipe_at: Instant,
-}
-
-struct Claim {
-    order: DiskOrder,
-    stored: bool,
-    /// A disk is tried once each time its order arrives, so an order that has been dropped takes no disk later.
-    arrived: bool,
-    heard: Instant,
+    health: Option<Health>,
+    health_at: Instant,
 }
 
 impl Disks {
     pub(super) fn new(now: Instant) -> Self {
-        Self {
-            list_at: now,
-            devices: None,
-            named: Vec::new(),
-            changed: Some(now),
-            are_known: false,
-            claims: BTreeMap::new(),
+        Self { list_at: now, devices: None, named: Vec::new(), changed: Some(now), are_known: false }
+    }
+
+    /// No disk is waiting to be named.
+    pub(super) fn are_settled(&self) -> bool {
+        self.changed.is_none()
+    }
+
+    pub(super) fn rename(&mut self, now: Instant) {
+        self.changed.get_or_insert(now);
+    }
+
+    /// A disk that sleeps does not answer, and what it last said stands.
+    pub(super) fn set_health(&mut self, device: &Device, health: Option<Health>, now: Instant) {
+        if let Some(watched) = self.watched(device).filter(|watched| health.is_some() && watched.health != health) {
+            watched.health = health;
+            self.changed.get_or_insert(now);
         }
-    }
-
-    pub(super) fn restore(&mut self, order: DiskOrder, now: Instant) {
-        self.claims.insert(order.id, Claim { arrived: order.initialized, order, stored: true, heard: now });
-    }
-
-    pub(super) fn take_order(&mut self, order: DiskOrder, now: Instant) -> Result<(), Rejected> {
-        let stored = match self.claims.get(&order.id) {
-            Some(held) => !supersedes(&Order::Disk(order.clone()), &Order::Disk(held.order.clone()))? && held.stored,
-            None => false,
-        };
-        self.claims.insert(order.id, Claim { order, stored, arrived: true, heard: now });
-        Ok(())
     }
 
     pub(super) fn are_known(&self) -> bool {
@@ -91,7 +80,9 @@ impl Disks {
         self.devices.iter().flat_map(BTreeMap::values)
     }
 
-    fn reread_all(&mut self, now: Instant) {
+    pub(super) fn reread_all(&mut self, now: Instant) {
+        self.list_at = now;
+        self.changed.get_or_insert(now);
         self.devices.iter_mut().flat_map(BTreeMap::values_mut).for_each(|watched| watched.inspect_at = now);
     }
 }
@@ -102,7 +93,7 @@ impl Agent {
         self.disks.list_at = self.disks.list_at.min(now + Duration::from_millis(200));
         let devices = self.disks.devices.iter_mut().flatten();
         for (_, watched) in devices.filter(|(device, _)| (device.major, device.minor) == (major, minor)) {
-            watched.inspect_at = now;
+            (watched.inspect_at, watched.health_at) = (now, now);
         }
     }
 
@@ -114,12 +105,17 @@ impl Agent {
         let devices: Vec<Device> = self.disks.all().map(|watched| watched.listed.device.clone()).collect();
         devices.iter().for_each(|device| self.tend_device(device, now));
         self.report_disks(now);
-        let claims: Vec<Uuid> = self.disks.claims.keys().copied().collect();
-        claims.into_iter().for_each(|id| self.tend_claim(id, now));
     }
 
     fn tend_device(&mut self, device: &Device, now: Instant) {
-        let lane = Lane::Disk(device.clone());
+        let (lane, asking) = (Lane::Disk(device.clone()), vec![Lane::Health(device.clone())]);
+        let may_ask = self.are_free(&asking);
+        if let Some(watched) =
+            self.disks.watched(device).filter(|it| may_ask && it.inspected.is_some() && it.health_at <= now)
+        {
+            watched.health_at = now + READ_EVERY;
+            self.start(asking, Work::AskHealth(device.clone()), Span::none(), now);
+        }
         let is_chosen = self.disks.named.iter().any(|disk| disk.listed.device == *device && disk.label().is_some());
         let Some(watched) = self.disks.watched(device) else { return };
         let wiping = match watched.inspected.as_ref().map(|inspected| &inspected.finding) {
@@ -128,8 +124,7 @@ impl Agent {
         };
         if let Some(&since) = self.running.get(&lane) {
             if watched.inspected.is_none() && now > since + PATIENCE {
-                let finding = Finding::unusable("Unreadable", "it does not answer");
-                watched.inspected = Some(Inspected { listed: watched.listed.clone(), finding, mounted: false });
+                watched.inspected = Some(Inspected::unreadable(watched.listed.clone(), "it does not answer"));
                 self.disks.changed.get_or_insert(now);
             }
         } else if watched.inspect_at <= now {
@@ -138,28 +133,6 @@ impl Agent {
             self.start(vec![lane], work, Span::none(), now);
         } else if let Some(id) = wiping.filter(|_| watched.wipe_at <= now) {
             self.start(vec![lane], Work::Wipe(device.clone(), id), Span::none(), now);
-        }
-    }
-
-    fn tend_claim(&mut self, id: Uuid, now: Instant) {
-        let Some(Claim { order, stored, arrived, heard }) = self.disks.claims.get(&id) else { return };
-        let mut lanes = vec![Lane::Entry(id)];
-        if !order.initialized && now > *heard + REMEMBER && self.are_free(&lanes) {
-            self.disks.claims.remove(&id);
-            self.reporter.remove(ReportKey::Claim(id));
-            return self.start(lanes, Work::Forget(id), Span::none(), now);
-        }
-        if !arrived || self.disks.changed.is_some() {
-            return;
-        }
-        let is_wanted =
-            |disk: &&NamedDisk| !order.initialized && disk.name == order.name && disk.finding == Finding::Blank;
-        let disk = self.disks.named.iter().find(is_wanted).map(|disk| Box::new(disk.listed.clone()));
-        lanes.extend(disk.iter().flat_map(|disk| [Lane::Disk(disk.device.clone()), Lane::Claiming]));
-        if self.are_free(&lanes) {
-            let work = Work::Claim { order: order.clone(), stored: *stored, disk };
-            self.disks.claims.entry(id).and_modify(|claim| claim.arrived = false);
-            self.start(lanes, work, Span::none(), now);
         }
     }
 
@@ -173,8 +146,13 @@ impl Agent {
             let watched = match before.remove(&listed.device) {
                 Some(watched) if watched.listed == listed => watched,
                 // What was read of it stands until it has been read again; nothing is written on the strength of it.
-                Some(watched) => Watched { listed, inspect_at: now, ..watched },
-                None => Watched { listed, inspected: None, inspect_at: now, wipe_at: now },
+                Some(watched) => {
+                    let health = watched.health.filter(|_| watched.listed.hardware == listed.hardware);
+                    Watched { listed, inspect_at: now, health, health_at: now, ..watched }
+                }
+                None => {
+                    Watched { listed, inspected: None, inspect_at: now, wipe_at: now, health: None, health_at: now }
+                }
             };
             (watched.listed.device.clone(), watched)
         };
@@ -197,26 +175,9 @@ impl Agent {
         self.disks.changed.get_or_insert(now);
     }
 
-    pub(super) fn claimed(&mut self, order: &DiskOrder, stored: bool, result: HostResult<bool>, now: Instant) {
-        if let Some(claim) = self.disks.claims.get_mut(&order.id).filter(|claim| claim.order == *order) {
-            claim.stored = stored;
-        }
-        if !matches!(result, Ok(false)) {
-            // Another device may be a second path to the same disk, or have taken this one's name.
-            self.disks.list_at = now;
-            self.disks.reread_all(now);
-        }
-        if stored {
-            let problem = result.err().map(|error| Problem::new("ClaimFailed", format!("{error:#}")));
-            let report = ClaimReport { id: order.id, version: order.version, problem };
-            self.reporter.set(Report::Claim(report), Trace::default());
-        }
-        self.disks.changed.get_or_insert(now);
-    }
-
     pub(super) fn wiped(&mut self, device: &Device, written: HostResult<Bytes>, now: Instant) {
         let pause = match written {
-            Ok(written) => Duration::from_millis(written.0 * 1000 / self.settings.wipe_rate.0.max(1)),
+            Ok(written) => self.wipe_pause(written),
             Err(error) => {
                 tracing::warn!("cannot wipe {device}: {error:#}");
                 RETRY
@@ -239,10 +200,10 @@ impl Agent {
         }
         self.disks.changed = None;
         self.disks.are_known = true;
-        let inspected = self.disks.all().filter_map(|watched| watched.inspected.as_ref()).collect();
-        let orders = self.disks.claims.values().map(|claim| &claim.order);
-        let claimed = orders.filter(|order| order.initialized).map(|order| order.name.as_str()).collect();
-        let named = name_disks(&self.settings.node, inspected, &self.disks.named, &claimed);
+        let with_health = |it: &Watched| Some(Inspected { health: it.health.clone(), ..it.inspected.clone()? });
+        let inspected: Vec<Inspected> = self.disks.all().filter_map(with_health).collect();
+        let named =
+            name_disks(&self.settings.node, inspected.iter().collect(), &self.disks.named, &self.claims.labelled());
         if named == self.disks.named {
             return;
         }
@@ -253,6 +214,7 @@ impl Agent {
             self.reporter.remove(ReportKey::Disk(old.name.clone()));
         }
         self.disks.named = named;
+        self.pools.is_outdated = true;
         self.volumes.wake(|order| matches!(order.home, Home::Disk(_)), now);
     }
 }

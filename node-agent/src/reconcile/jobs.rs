@@ -1,29 +1,38 @@
 //! Work that blocks, cut loose from the agent's state so that any thread can run it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use keelstone_model::{Bytes, DiskOrder, Order, Usage, Uuid};
+use keelstone_model::{Bytes, DiskOrder, Health, NodeOrder, Order, PoolClass, Usage, Uuid};
 use tracing::Span;
 
 use super::CallId;
 use crate::disks::{self, Inspected};
 use crate::executor::{self, Answer, VolumeJob, VolumeOutcome};
 use crate::host::{Device, DiskDevice, Host, HostResult, PoolFacts};
-use crate::ledger::{Entry, Intents};
+use crate::ledger::Entry;
+use crate::pools::{self, PoolSetup, Surveyed};
 
 /// Something that only one job may work on at a time.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Lane {
-    Pool,
+    Pool(PoolClass),
+    /// A pool's long tasks.
+    Labour(PoolClass),
     Listing,
     /// Two devices may be one disk, so disks are claimed one after another.
     Claiming,
     Disk(Device),
+    Health(Device),
     Entry(Uuid),
 }
 
 pub(super) enum Work {
-    Survey,
+    SurveyFiles,
+    Survey(Arc<PoolSetup>),
+    Labour(Arc<PoolSetup>),
+    Store(NodeOrder),
+    AskHealth(Device),
     List,
     Inspect(Box<DiskDevice>),
     /// Stores the order unless it is stored, and claims the disk if one is given.
@@ -45,7 +54,11 @@ pub(super) enum Work {
 }
 
 pub(super) enum Done {
-    Surveyed(HostResult<PoolFacts>),
+    SurveyedFiles(HostResult<PoolFacts>),
+    Surveyed(Arc<PoolSetup>, HostResult<Box<Surveyed>>),
+    Laboured(PoolClass, HostResult<Bytes>),
+    Stored(HostResult<NodeOrder>),
+    Health(Device, Option<Health>),
     Listed(HostResult<Vec<DiskDevice>>),
     Inspected(Device, Box<Inspected>),
     Claimed { order: DiskOrder, stored: bool, result: HostResult<bool> },
@@ -72,8 +85,8 @@ impl Job {
     /// The label under which its time is counted.
     pub fn kind(&self) -> &'static str {
         match self.work {
-            Work::Survey => "pool",
-            Work::List | Work::Inspect(_) | Work::Claim { .. } => "disk",
+            Work::SurveyFiles | Work::Survey(_) | Work::Labour(_) | Work::Store(_) => "pool",
+            Work::List | Work::AskHealth(_) | Work::Inspect(_) | Work::Claim { .. } => "disk",
             Work::Wipe(..) => "wipe",
             Work::Volume(_) | Work::Unmount { .. } | Work::Forget(_) => "volume",
             Work::Measure(..) => "usage",
@@ -90,11 +103,17 @@ impl Job {
 impl Work {
     fn run(self, host: &dyn Host) -> Done {
         match self {
-            Self::Survey => Done::Surveyed(host.survey_pool()),
+            Self::SurveyFiles => Done::SurveyedFiles(host.survey_file_pool()),
+            Self::Survey(setup) => Done::Surveyed(setup.clone(), pools::survey(host, &setup).map(Box::new)),
+            Self::Labour(setup) => Done::Laboured(setup.class, pools::labour(host, &setup)),
+            Self::Store(order) => {
+                Done::Stored(host.store_entry(&Entry::new(Order::Node(order.clone()))).map(|()| order))
+            }
+            Self::AskHealth(device) => Done::Health(device.clone(), host.health(&device)),
             Self::List => Done::Listed(host.list_disks()),
             Self::Inspect(disk) => Done::Inspected(disk.device.clone(), Box::new(disks::inspect(host, *disk))),
             Self::Claim { order, stored, disk } => {
-                let entry = Entry { order: Order::Disk(order.clone()), mounts: Intents::new() };
+                let entry = Entry::new(Order::Disk(order.clone()));
                 let store = if stored { Ok(()) } else { host.store_entry(&entry) };
                 let stored = store.is_ok();
                 let claim = |()| disk.map_or(Ok(false), |disk| disks::claim(host, &order, &disk).map(|()| true));

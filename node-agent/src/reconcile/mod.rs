@@ -1,8 +1,12 @@
 //! The agent's state, and its choice of what to do when. It has no I/O and no clock of its own.
 
+mod calls;
+mod claims;
 mod disks;
 mod jobs;
-mod pool;
+mod lvm;
+mod pools;
+mod slot;
 mod volumes;
 
 use std::collections::BTreeMap;
@@ -11,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use jobs::{Done, Lane, Work};
 pub use jobs::{Finished, Job};
-use keelstone_model::{Bytes, Down, Envelope, NodeName, Order, PoolClass, Report, Session, Up};
+use keelstone_model::{Bytes, Down, Envelope, Feature, NodeName, Order, Peer, PoolClass, Report, Session, Up};
 use tracing::Span;
 
 pub use crate::executor::{Answer, Request};
@@ -34,6 +38,8 @@ pub struct Settings {
     pub mounts: PathBuf,
     /// Bytes a second, for disks that cannot zero themselves.
     pub wipe_rate: Bytes,
+    pub peer: Option<Peer>,
+    pub lacks: Vec<Feature>,
 }
 
 /// The caller's number for a request.
@@ -54,7 +60,10 @@ pub struct Agent {
     reporter: Reporter,
     volumes: volumes::Volumes,
     disks: disks::Disks,
-    pool: pool::Pool,
+    claims: claims::Claims,
+    pools: pools::Pools,
+    /// When the wipe rate allows the next write to a pool.
+    wipe_at: Instant,
     /// Each lane has one job at a time. The value is when that began.
     running: BTreeMap<Lane, Instant>,
     output: Output,
@@ -63,19 +72,22 @@ pub struct Agent {
 impl Agent {
     pub fn new(settings: Settings, session: Session, ledger: Vec<Entry>, now: Instant) -> Self {
         let mut agent = Self {
+            pools: pools::Pools::new(&settings, now),
             settings,
             started: now,
             reporter: Reporter::new(session),
             volumes: volumes::Volumes::default(),
             disks: disks::Disks::new(now),
-            pool: pool::Pool::new(now),
+            claims: claims::Claims::default(),
+            wipe_at: now,
             running: BTreeMap::new(),
             output: Output::default(),
         };
-        for Entry { order, mounts } in ledger {
+        for Entry { order, mounts, destroyed } in ledger {
             match order {
-                Order::Volume(order) => agent.volumes.restore(order, mounts, now),
-                Order::Disk(order) => agent.disks.restore(order, now),
+                Order::Volume(order) => agent.volumes.restore(order, mounts, destroyed, now),
+                Order::Disk(order) => agent.claims.restore(order, now),
+                Order::Node(order) => agent.pools.order = Some(order),
             }
         }
         agent.report_node();
@@ -87,7 +99,8 @@ impl Agent {
             Down::Resync { nonce, after } => self.reporter.send_page(nonce, after),
             Down::Order { session, .. } if session != self.reporter.session() => return Err(Rejected::Stale),
             Down::Order { order: Order::Volume(order), .. } => self.take_volume_order(order, envelope.trace, now)?,
-            Down::Order { order: Order::Disk(order), .. } => self.disks.take_order(order, now)?,
+            Down::Order { order: Order::Disk(order), .. } => self.claims.take_order(order, now)?,
+            Down::Order { order: Order::Node(order), .. } => self.pools.take_order(order)?,
         }
         Ok(())
     }
@@ -112,7 +125,11 @@ impl Agent {
             self.running.remove(lane);
         }
         match finished.done {
-            Done::Surveyed(facts) => self.surveyed(facts, now),
+            Done::SurveyedFiles(facts) => self.surveyed_files(facts, now),
+            Done::Surveyed(setup, result) => self.surveyed(&setup, result, now),
+            Done::Laboured(class, written) => self.laboured(class, written, now),
+            Done::Stored(order) => self.stored_node_order(order),
+            Done::Health(device, health) => self.disks.set_health(&device, health, now),
             Done::Listed(disks) => self.listed(disks, now),
             Done::Inspected(device, disk) => self.inspected(&device, *disk, now),
             Done::Claimed { order, stored, result } => self.claimed(&order, stored, result, now),
@@ -126,11 +143,14 @@ impl Agent {
 
     /// Call this after anything has happened, and a few times a second.
     pub fn step(&mut self, now: Instant) -> Output {
-        self.tend_pool(now);
         self.tend_disks(now);
+        self.tend_claims(now);
+        self.tend_pools(now);
         self.tend_volumes(now);
         if !self.reporter.has_begun() {
-            let has_looked = self.has_surveyed() && self.disks.are_known() && self.volumes.are_known();
+            let has_looked = PoolClass::ALL.into_iter().all(|class| self.pools.is_known(class))
+                && self.disks.are_known()
+                && self.volumes.are_known();
             if has_looked || now > self.started + 2 * PATIENCE {
                 self.report_unchecked_volumes();
                 self.reporter.begin(now);
@@ -138,6 +158,17 @@ impl Agent {
         }
         self.output.messages = self.reporter.take_messages(now);
         std::mem::take(&mut self.output)
+    }
+
+    /// How long writing this much takes at the wipe rate.
+    fn wipe_pause(&self, written: Bytes) -> Duration {
+        Duration::from_millis(written.0 * 1000 / self.settings.wipe_rate.0.max(1))
+    }
+
+    /// Pools' wipes share one rate. Returns when the next may write.
+    fn pace_wipe(&mut self, written: Bytes, now: Instant) -> Instant {
+        self.wipe_at = self.wipe_at.max(now) + self.wipe_pause(written);
+        if written == Bytes::ZERO { now } else { self.wipe_at }
     }
 
     fn are_free(&self, lanes: &[Lane]) -> bool {

@@ -1,141 +1,74 @@
-//! When each volume is worked on, and what is then said about it.
+//! When each volume is worked on.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keelstone_model::{
-    Access, Bytes, Content, CopyState, Home, MountReport, Order, Problem, Report, ReportKey, Trace, Usage, Uuid,
-    VolumeName, VolumeOrder, VolumeReport,
+    Bytes, CopyState, Home, Order, PoolClass, Problem, Report, ReportKey, Trace, Usage, Uuid, VolumeName, VolumeOrder,
+    limits,
 };
-use keelstone_proto::csi::CsiError;
 use keelstone_telemetry::{adopt, link, show_trace_id, traceparent};
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 
-use super::{Agent, CallId, Lane, REMEMBER, Request, Work};
+use super::slot::{FIRST_RETRY, Running, Slot};
+use super::{Agent, Lane, REMEMBER, Request, Work};
 use crate::executor::{VolumeJob, VolumeOutcome};
 use crate::host::{Device, HostResult};
-use crate::ledger::{Intent, Intents, Rejected, supersedes};
+use crate::ledger::{Intents, Rejected, supersedes};
 
 const CHECK_EVERY: Duration = Duration::from_secs(30);
 const MEASURE_EVERY: Duration = Duration::from_secs(3);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-/// After this long a waiting call is answered, so that the reason shows in the pod's events.
-const CALL_WAIT: Duration = Duration::from_secs(10);
-const CALL_RETRY: Duration = Duration::from_millis(500);
+/// A job that takes this long, and is not copying, is reported.
+const SLOW: Duration = Duration::from_secs(20);
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Volumes(BTreeMap<Uuid, Slot>);
-
-struct Slot {
-    order: VolumeOrder,
-    intents: Intents,
-    stored: bool,
-    /// The trace of the last order, and whether the next job is the one that carries that order out.
-    trace: (Trace, bool),
-    check_at: Instant,
-    retry: Duration,
-    /// A job that may make the copy is running.
-    creating: bool,
-    calls: VecDeque<Call>,
-    serving: Option<Call>,
-    measure: Option<(Instant, Device, PathBuf)>,
-    report: Option<VolumeReport>,
-    deleted_since: Option<Instant>,
-}
-
-struct Call {
-    id: CallId,
-    request: Request,
-    try_at: Instant,
-    give_up_at: Instant,
-    waits_for: Option<CsiError>,
-}
-
-impl Slot {
-    fn new(order: VolumeOrder, intents: Intents, stored: bool, now: Instant) -> Self {
-        Self {
-            order,
-            intents,
-            stored,
-            trace: Default::default(),
-            check_at: now,
-            retry: FIRST_RETRY,
-            creating: false,
-            calls: VecDeque::new(),
-            serving: None,
-            measure: None,
-            report: None,
-            deleted_since: None,
-        }
-    }
-
-    fn wake(&mut self, now: Instant) {
-        (self.check_at, self.retry) = (now, FIRST_RETRY);
-        self.calls.iter_mut().for_each(|call| call.try_at = now);
-    }
-
-    fn state(&self) -> Option<CopyState> {
-        self.report.as_ref().map(|report| report.state)
-    }
-
-    fn is_due(&self, now: Instant) -> bool {
-        self.check_at <= now || !self.calls.is_empty() || self.measure.as_ref().is_some_and(|(at, ..)| *at <= now)
-    }
-
-    /// What can be said without having seen the volume. What was known of its data stands.
-    fn blind_report(&self, problem: Option<Problem>) -> VolumeReport {
-        let (order, before) = (&self.order, self.report.as_ref());
-        VolumeReport {
-            id: order.id,
-            name: order.name.clone(),
-            version: if self.stored { Some(order.version) } else { before.and_then(|report| report.version) },
-            state: CopyState::Pending,
-            problem,
-            home: order.home,
-            size: before.map_or(order.size, |report| report.size),
-            copy: before.map_or(order.copy, |report| report.copy),
-            cluster: before.and_then(|report| report.cluster),
-            content: before.map_or(Content::Unused, |report| report.content),
-            device: String::new(),
-            mounts: before.map(|report| report.mounts.clone()).unwrap_or_default(),
-            usage: None,
-        }
-    }
-}
+pub(super) struct Volumes(pub BTreeMap<Uuid, Slot>);
 
 impl Volumes {
-    pub(super) fn claim_of(&self, id: Uuid) -> &str {
+    pub fn claim_of(&self, id: Uuid) -> &str {
         self.0.get(&id).map_or("", |slot| &slot.order.claim)
     }
 
-    pub(super) fn restore(&mut self, order: VolumeOrder, intents: Intents, now: Instant) {
-        self.0.insert(order.id, Slot::new(order, intents, true, now));
+    pub fn restore(&mut self, order: VolumeOrder, intents: Intents, destroyed: bool, now: Instant) {
+        self.0.insert(order.id, Slot { intents, destroyed, stored: true, ..Slot::new(order, now) });
     }
 
-    pub(super) fn knows(&self, id: Uuid) -> bool {
+    pub fn knows(&self, id: Uuid) -> bool {
         self.0.contains_key(&id)
     }
 
-    pub(super) fn are_known(&self) -> bool {
+    pub fn are_known(&self) -> bool {
         self.0.values().all(|slot| slot.report.is_some())
     }
 
-    pub(super) fn wake(&mut self, which: impl Fn(&VolumeOrder) -> bool, now: Instant) {
+    pub fn has_lost(&self, class: PoolClass) -> bool {
+        self.0
+            .values()
+            .any(|slot| slot.order.home == Home::Pool(class) && slot.state().is_none_or(|it| it == CopyState::Lost))
+    }
+
+    pub fn wake(&mut self, which: impl Fn(&VolumeOrder) -> bool, now: Instant) {
         let slots = self.0.values_mut().filter(|slot| slot.deleted_since.is_none() && which(&slot.order));
         slots.for_each(|slot| slot.wake(now));
     }
 
     /// The other volumes that have data here, or may have. One that is being deleted has given up its name.
-    pub(super) fn taking_room(&self, except: Uuid) -> impl Iterator<Item = (Option<&VolumeName>, Home, Bytes)> {
-        let has_data = |slot: &Slot| match &slot.report {
-            Some(report) => slot.creating || report.copy.is_some() || report.state == CopyState::Missing,
-            None => slot.creating || slot.stored,
+    pub fn taking_room(&self, except: Uuid) -> impl Iterator<Item = (Option<&VolumeName>, Home, Bytes)> {
+        let has_data = |slot: &Slot| {
+            let is_found = slot.report.as_ref().map(|it| it.copy.is_some() || it.state == CopyState::Missing);
+            slot.running.as_ref().is_some_and(|it| it.may_create) || is_found.unwrap_or(slot.stored && !slot.destroyed)
         };
         let others = self.0.values().filter(move |slot| slot.order.id != except && has_data(slot));
         others.map(|Slot { order, .. }| ((!order.delete).then_some(&order.name), order.home, order.size))
+    }
+
+    fn can_fill_another(&self) -> bool {
+        self.0.values().filter(|slot| slot.running.as_ref().is_some_and(|it| it.may_fill)).count()
+            < limits::COPIES_AT_ONCE
     }
 }
 
@@ -145,33 +78,20 @@ impl Agent {
             Some(held) if !supersedes(&Order::Volume(order.clone()), &Order::Volume(held.order.clone()))? => {
                 return Ok(());
             }
-            _ => self.volumes.0.remove(&order.id).unwrap_or_else(|| Slot {
-                report: self.pool.adopt(order.id),
-                ..Slot::new(order.clone(), Intents::new(), false, now)
-            }),
+            _ => self
+                .volumes
+                .0
+                .remove(&order.id)
+                .unwrap_or_else(|| Slot { report: self.pools.adopt(order.id), ..Slot::new(order.clone(), now) }),
         };
+        // A rollback that has begun is better finished than left half-way.
+        if order.delete || (order.origin.is_some() && order.origin != slot.order.origin) {
+            slot.running.iter().for_each(|running| running.progress.cancel());
+        }
         (slot.order, slot.stored, slot.trace, slot.deleted_since) = (order, false, (trace, true), None);
         slot.wake(now);
         self.volumes.0.insert(slot.order.id, slot);
         Ok(())
-    }
-
-    /// Takes a call from kubelet. Its answer comes out of [`Agent::step`].
-    pub fn call(&mut self, id: CallId, volume: &str, request: Request, now: Instant) {
-        // A name can come back after its volume was deleted or lost.
-        let named = self.volumes.0.values_mut().filter(|slot| slot.order.name.as_str() == volume);
-        match (named.max_by_key(|slot| (!slot.order.delete, slot.state() != Some(CopyState::Lost))), request) {
-            (Some(slot), request) => {
-                slot.calls.push_back(Call { id, request, try_at: now, give_up_at: now + CALL_WAIT, waits_for: None });
-            }
-            (None, Request::Unmount { path, remove }) => {
-                self.start(Vec::new(), Work::Unmount { call: id, path, remove }, Span::none(), now);
-            }
-            (None, Request::Mount(_) | Request::Stats(_)) => {
-                let why = format!("node {} has no volume {volume:.128}", self.settings.node);
-                self.output.answers.push((id, Err(CsiError::NotFound(why))));
-            }
-        }
     }
 
     pub(super) fn tend_volumes(&mut self, now: Instant) {
@@ -180,26 +100,35 @@ impl Agent {
         due.sort_unstable();
         for (_, id) in due {
             self.give_up_on_calls(id, now);
+            self.tell_progress(id, now);
             self.tend_volume(id, now);
         }
     }
 
-    fn give_up_on_calls(&mut self, id: Uuid, now: Instant) {
+    /// Says how far a long job has come, or what it hangs in.
+    fn tell_progress(&mut self, id: Uuid, now: Instant) {
         let Some(slot) = self.volumes.0.get_mut(&id) else { return };
-        slot.calls.retain(|call| {
-            if call.give_up_at <= now {
-                let busy = || CsiError::Unavailable("an earlier operation on the volume has not finished".into());
-                self.output.answers.push((call.id, Err(call.waits_for.clone().unwrap_or_else(busy))));
-            }
-            call.give_up_at > now
-        });
+        let Some(running) = slot.running.as_mut().filter(|running| running.tell_at <= now) else { return };
+        running.tell_at = now + PROGRESS_EVERY;
+        let (progress, may_fill) = (running.progress.clone(), running.may_fill);
+        let mut report = slot.report.clone().unwrap_or_else(|| slot.blind_report(None));
+        if !may_fill {
+            let step = progress.step().unwrap_or("read the volume");
+            report.hindrance =
+                Some(Problem::new("Slow", format!("the agent has been trying for over {SLOW:?} to {step}")));
+        } else if progress.copied() > Bytes::ZERO {
+            (report.problem, report.copied) = (Some(Problem::copying()), Some(progress.copied()));
+        }
+        self.reporter.set(Report::Volume(report), Trace::default());
     }
 
     fn tend_volume(&mut self, id: Uuid, now: Instant) {
         let Some(slot) = self.volumes.0.get(&id) else { return };
-        let call = slot.calls.iter().position(|call| call.try_at <= now);
-        let (is_prepared, disk) = match slot.order.home {
-            Home::Pool(_) => (slot.order.copy.is_some() || self.has_surveyed(), None),
+        let (order, call) = (&slot.order, slot.calls.iter().position(|call| call.try_at <= now));
+        let (is_prepared, disk) = match order.home {
+            Home::Pool(class) => {
+                (self.pools.is_known(class) || (order.copy.is_some() && self.pools.class(class).setup.is_file), None)
+            }
             Home::Disk(disk) => (self.disks.are_known(), self.disks.find(disk).cloned()),
         };
         let entry = vec![Lane::Entry(id)];
@@ -215,7 +144,10 @@ impl Agent {
             self.reporter.remove(ReportKey::Volume(id));
             self.start(entry, Work::Forget(id), Span::none(), now);
         } else {
-            let lanes: Vec<Lane> = entry.into_iter().chain(disk.clone().map(Lane::Disk)).collect();
+            // Nothing else happens to a volume while its snapshot is taken.
+            let cut_from = order.origin.as_ref().filter(|_| order.snapshot && order.copy.is_none() && !order.delete);
+            let others = disk.clone().map(Lane::Disk).into_iter().chain(cut_from.map(|origin| Lane::Entry(origin.id)));
+            let lanes: Vec<Lane> = entry.into_iter().chain(others).collect();
             if self.are_free(&lanes) {
                 self.start_volume_job(id, call, disk, lanes, now);
             }
@@ -230,64 +162,72 @@ impl Agent {
         lanes: Vec<Lane>,
         now: Instant,
     ) {
-        let may_create = |slot: &&Slot| slot.order.copy.is_none() && !slot.order.delete;
-        let objection = self.volumes.0.get(&id).filter(may_create).map(|slot| self.objection_to_creating(&slot.order));
-        let Some(slot) = self.volumes.0.get_mut(&id) else { return };
-        slot.creating = objection == Some(None);
-        slot.serving = call.and_then(|index| slot.calls.remove(index));
-        slot.check_at = now + CHECK_EVERY;
-        let job = VolumeJob {
-            order: slot.order.clone(),
+        let Some(slot) = self.volumes.0.get(&id) else { return };
+        let (order, setup) = (&slot.order, |class| self.pools.class(class).setup.clone());
+        let is_unmade = order.copy.is_none() && !order.delete;
+        let no_room = match slot.report.as_ref().is_none_or(|report| report.size < order.size) {
+            _ if is_unmade => self.objection_to_creating(order),
+            may_grow => may_grow.then(|| self.objection_to_size(order)).flatten(),
+        };
+        let origin = order.origin.as_ref();
+        let cut_from = origin.filter(|_| order.snapshot).and_then(|origin| self.volumes.0.get(&origin.id));
+        let mut job = VolumeJob {
+            order: order.clone(),
             intents: slot.intents.clone(),
             stored: slot.stored,
-            request: slot.serving.as_ref().map(|call| call.request.clone()),
+            destroyed: slot.destroyed,
+            request: None,
             disk,
-            host_path: self.settings.mounts.join(slot.order.name.as_str()),
-            no_room: objection.flatten(),
+            pool: if let Home::Pool(class) = order.home { Some(setup(class)) } else { None },
+            origin_pool: origin.map(|origin| setup(origin.class)),
+            origin_mount: cut_from.and_then(|volume| volume.intents.keys().next().cloned()),
+            host_path: self.settings.mounts.join(order.name.as_str()),
+            no_room,
+            // By then the order has been answered, which a controller that wants to call it off waits for.
+            may_fill: slot.awaits_filling && slot.stored && call.is_none() && self.volumes.can_fill_another(),
+            progress: Arc::default(),
         };
+        let Some(slot) = self.volumes.0.get_mut(&id) else { return };
+        slot.running = Some(Running {
+            progress: job.progress.clone(),
+            tell_at: now + if job.may_fill { PROGRESS_EVERY } else { SLOW },
+            may_create: is_unmade && job.no_room.is_none(),
+            may_fill: job.may_fill,
+        });
+        slot.serving = call.and_then(|index| slot.calls.remove(index));
+        slot.check_at = now + CHECK_EVERY;
+        job.request = slot.serving.as_ref().map(|call| call.request.clone());
         let span = span_for(&job, &slot.trace.0, std::mem::take(&mut slot.trace.1));
         self.start(lanes, Work::Volume(Box::new(job)), span, now);
     }
 
-    pub(super) fn reconciled(&mut self, outcome: VolumeOutcome, span: &Span, now: Instant) {
-        let VolumeOutcome { job, observed, problem, usage, answer, took_steps } = outcome;
-        if let Some(device) = job.disk.as_ref().filter(|_| took_steps || observed.is_none()) {
+    pub(super) fn reconciled(&mut self, mut outcome: VolumeOutcome, span: &Span, now: Instant) {
+        let wipe_at = outcome.wiping.map(|wiping| self.pace_wipe(wiping.written, now));
+        let (job, observed) = (&outcome.job, outcome.observed.as_ref());
+        if let Some(device) = job.disk.as_ref().filter(|_| outcome.took_steps || observed.is_none()) {
             self.disks.reread(device, now);
         }
         let Some(slot) = self.volumes.0.get_mut(&job.order.id) else { return };
-        match (slot.serving.take(), answer) {
-            (Some(call), Some(Err(why @ CsiError::Unavailable(_)))) => {
-                let try_at = if slot.order == job.order { now + CALL_RETRY } else { now };
-                slot.calls.push_back(Call { try_at, waits_for: Some(why), ..call });
-            }
-            (Some(call), Some(answer)) => self.output.answers.push((call.id, answer)),
-            _ => {}
-        }
-        (slot.intents, slot.creating) = (job.intents, false);
-        slot.stored = job.stored && slot.order == job.order;
-        if problem.is_some() {
+        let has_new_order = slot.order != job.order;
+        self.output.answers.extend(slot.answer(outcome.answer.take(), has_new_order, now));
+        (slot.intents, slot.running) = (job.intents.clone(), None);
+        (slot.stored, slot.destroyed) = (job.stored && !has_new_order, job.destroyed);
+        slot.awaits_filling = observed.is_some_and(|it| it.awaits_filling(&job.order) && !it.is_in_use());
+        if let Some(at) = wipe_at {
+            slot.check_at = at;
+        } else if outcome.problem.is_some() || outcome.hindrance.is_some() {
             slot.check_at = slot.check_at.min(now + slot.retry);
             slot.retry = (slot.retry * 2).min(LONGEST_RETRY);
+        } else {
+            slot.retry = FIRST_RETRY;
         }
+        if outcome.has_fleeting_limits {
+            slot.check_at = slot.check_at.min(now + MEASURE_EVERY);
+        }
+        let filesystem = observed.and_then(|observed| observed.filesystem());
+        slot.measure = filesystem.map(|(device, path)| (now + MEASURE_EVERY, device.clone(), path.into()));
 
-        let mut report = slot.blind_report(problem);
-        report.version = Some(job.order.version).filter(|_| job.stored).or(report.version);
-        slot.measure = None;
-        if let Some(observed) = observed {
-            report.state = observed.state(&job.order);
-            if report.state != CopyState::Missing {
-                report.copy = observed.label().map(|label| label.copy);
-                report.cluster = observed.label().map(|label| label.cluster);
-                report.size = observed.label().map_or(job.order.size, |label| label.size);
-                report.content = observed.label().map(|label| label.content).unwrap_or_default();
-            }
-            report.device = observed.attached.as_ref().map(|it| it.device.to_string()).unwrap_or_default();
-            let describe = |(path, intent): (&PathBuf, _)| mount_report(path, intent, observed.is_ours_at(path));
-            report.mounts = slot.intents.iter().filter_map(describe).collect();
-            report.usage = usage;
-            slot.measure =
-                observed.filesystem().map(|(device, path)| (now + MEASURE_EVERY, device.clone(), path.into()));
-        }
+        let report = slot.report_of(&outcome, now);
         let is_deleted = report.state == CopyState::Deleted && slot.stored;
         slot.deleted_since = is_deleted.then(|| slot.deleted_since.unwrap_or(now));
         if let Some(since) = slot.deleted_since {
@@ -331,19 +271,10 @@ fn span_for(job: &VolumeJob, trace: &Trace, is_new_order: bool) -> Span {
         Some(Request::Mount(_)) => "publish",
         Some(Request::Unmount { remove: false, .. }) => "unstage",
         Some(Request::Unmount { remove: true, .. }) => "unpublish",
+        Some(Request::Expand(_)) => "expand",
         Some(Request::Stats(_)) | None => return Span::none(),
     };
     let span = info_span!(parent: None, "call", otel.name = call, volume, trace_id = Empty);
     link(&span, &trace.0);
     show_trace_id(span)
-}
-
-fn mount_report(path: &std::path::Path, intent: &Intent, mounted: bool) -> Option<MountReport> {
-    const SINGLE_NODE_WRITER: i32 = 1;
-    let (access, access_mode) = match intent {
-        Intent::Stage(_) => return None,
-        Intent::Host(filesystem) => (Access::Filesystem(filesystem.clone()), SINGLE_NODE_WRITER),
-        Intent::Publish { access, access_mode, .. } => (access.clone(), *access_mode),
-    };
-    Some(MountReport { path: path.to_string_lossy().into_owned(), access, access_mode, mounted })
 }

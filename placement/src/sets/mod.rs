@@ -74,7 +74,7 @@ pub struct Held {
 
 impl Held {
     pub fn of(volume: AnyVolume) -> Option<Self> {
-        Some(Self { nodes: Placed::of(volume)?.nodes, size: Bytes::from_api(volume.config()?.required_capacity_bytes) })
+        Some(Self { nodes: Placed::of(volume)?.nodes, size: volume.config()?.usable() })
     }
 }
 

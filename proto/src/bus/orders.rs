@@ -1,8 +1,13 @@
 //! Messages from the controller, to and from protobuf.
 
-use keelstone_model::{Bytes, DiskOrder, Down, Invalid, IoLimits, Order, Session, Version, VolumeOrder, limits};
+use keelstone_model::{
+    Bytes, DiskOrder, Down, Invalid, IoLimits, NodeOrder, Order, Origin, Session, SharedGroup, ThinLimits, Version,
+    VolumeOrder, limits,
+};
 
-use super::values::{filesystem_in, filesystem_out, home_in, home_out, key_in, key_out, parse, required, uuid};
+use super::values::{
+    each, filesystem_in, filesystem_out, home_in, home_out, key_in, key_out, parse, peer_in, peer_out, required, uuid,
+};
 use super::{Message, pb};
 
 impl Message for Down {
@@ -49,15 +54,36 @@ fn order_out(session: Session, order: &Order) -> pb::Order {
                 stop: volume.stop,
                 iops: volume.limits.iops,
                 throughput: volume.limits.throughput.0,
+                encrypted: volume.encrypted,
+                snapshot: volume.snapshot,
+                origin: volume.origin.as_ref().map(origin_out),
+                readers: volume.readers.clone(),
             });
             (volume.cluster, volume.name.to_string(), kind)
         }
         Order::Disk(disk) => {
-            let kind = pb::order::Kind::Disk(pb::DiskOrder { wipe: disk.wipe, initialized: disk.initialized });
-            (disk.cluster, disk.name.clone(), kind)
+            let DiskOrder { wipe, initialized, drain, .. } = *disk;
+            let kind = pb::DiskOrder { wipe, initialized, pool: disk.pool.map(|class| class.to_string()), drain };
+            (disk.cluster, disk.name.clone(), pb::order::Kind::Disk(kind))
+        }
+        Order::Node(node) => {
+            let ThinLimits { overcommit, data_threshold, metadata_threshold } = node.thin;
+            let group = |it: &SharedGroup| pb::Group {
+                name: it.name.clone(),
+                class: it.class.to_string(),
+                ..Default::default()
+            };
+            let kind = pb::NodeOrder {
+                overcommit,
+                data_threshold,
+                metadata_threshold,
+                groups: node.groups.iter().map(group).collect(),
+            };
+            (node.cluster, String::new(), pb::order::Kind::Node(kind))
         }
     };
-    let (id, version) = (order.id().into(), order.version().0);
+    let id = if let Order::Node(node) = order { node.object } else { order.id() };
+    let (id, version) = (id.into(), order.version().0);
     pb::Order { session: session.0, id, version, cluster: cluster.into(), name, kind: Some(kind) }
 }
 
@@ -81,9 +107,30 @@ fn order_in(order: pb::Order) -> Result<Order, Invalid> {
             delete: volume.delete,
             stop: volume.stop,
             limits: IoLimits { iops: volume.iops, throughput: Bytes(volume.throughput) },
+            encrypted: volume.encrypted,
+            snapshot: volume.snapshot,
+            origin: volume.origin.map(origin_in).transpose()?,
+            readers: volume.readers,
         }),
-        pb::order::Kind::Disk(pb::DiskOrder { wipe, initialized }) => {
-            Order::Disk(DiskOrder { id, version, cluster, name: order.name, wipe, initialized })
+        pb::order::Kind::Disk(pb::DiskOrder { wipe, initialized, pool, drain }) => {
+            let pool = pool.map(|class| class.parse()).transpose()?;
+            Order::Disk(DiskOrder { id, version, cluster, name: order.name, wipe, initialized, pool, drain })
+        }
+        pb::order::Kind::Node(pb::NodeOrder { overcommit, data_threshold, metadata_threshold, groups }) => {
+            let thin = ThinLimits { overcommit: overcommit.max(100), data_threshold, metadata_threshold };
+            let groups = each(groups, |group| Ok(SharedGroup { class: group.class.parse()?, name: group.name }))?;
+            Order::Node(NodeOrder { object: id, version, cluster, thin, groups })
         }
     })
+}
+
+fn origin_out(origin: &Origin) -> pb::Origin {
+    let Origin { job, id, copy, class, peer } = origin;
+    let peer = peer.as_ref().map(peer_out);
+    pb::Origin { job: job.0, id: (*id).into(), copy: (*copy).into(), class: class.to_string(), peer }
+}
+
+fn origin_in(pb::Origin { job, id, copy, class, peer }: pb::Origin) -> Result<Origin, Invalid> {
+    let peer = peer.map(peer_in).transpose()?;
+    Ok(Origin { job: Version(job), id: uuid(id)?, copy: uuid(copy)?, class: class.parse()?, peer })
 }

@@ -1,6 +1,6 @@
 //! Values that travel in both directions.
 
-use keelstone_model::{Filesystem, Home, Invalid, ReportKey, Uuid};
+use keelstone_model::{Filesystem, Home, Invalid, Peer, Problem, ReportKey, Uuid};
 
 use super::pb;
 
@@ -14,6 +14,30 @@ pub(super) fn required<T>(value: Option<T>, field: &str) -> Result<T, Invalid> {
 
 pub(super) fn uuid(bytes: Vec<u8>) -> Result<Uuid, Invalid> {
     Uuid::from_slice(&bytes).map_err(|error| Invalid(error.to_string()))
+}
+
+pub(super) fn each<T, U>(items: Vec<T>, read: impl Fn(T) -> Result<U, Invalid>) -> Result<Vec<U>, Invalid> {
+    items.into_iter().map(read).collect()
+}
+
+pub(super) fn problem_out(problem: &Problem) -> pb::Problem {
+    pb::Problem { reason: problem.reason.clone(), message: problem.message.clone() }
+}
+
+pub(super) fn problem_in(problem: pb::Problem) -> Problem {
+    Problem::new(&format!("{:.64}", problem.reason), problem.message)
+}
+
+pub(super) fn peer_out(peer: &Peer) -> pb::Peer {
+    pb::Peer { endpoint: peer.endpoint.clone(), key: peer.key.clone() }
+}
+
+/// Both end up in other volumes' objects.
+pub(super) fn peer_in(pb::Peer { endpoint, key }: pb::Peer) -> Result<Peer, Invalid> {
+    if endpoint.parse::<std::net::SocketAddr>().is_err() || key.len() > 64 {
+        return Err(Invalid("a peer is an IP address, a port and a digest".into()));
+    }
+    Ok(Peer { endpoint, key })
 }
 
 pub(super) fn home_out(home: Home) -> Option<pb::Home> {

@@ -20,6 +20,21 @@ pub trait NodeVolumes: Send + Sync + 'static {
     /// Undoes a stage, or with `remove`, a publish, whose path is ours to remove.
     fn unmount(&self, volume: &str, path: &Path, remove: bool) -> impl Future<Output = Result<(), CsiError>> + Send;
     fn stats(&self, volume: &str, path: &Path) -> impl Future<Output = Result<Stats, CsiError>> + Send;
+    /// Waits until the mounted volume has at least this size, and returns its size.
+    fn expand(&self, volume: &str, size: Bytes) -> impl Future<Output = Result<Bytes, CsiError>> + Send;
+}
+
+/// The entry of a node secret that holds the passphrase.
+pub const PASSPHRASE_KEY: &str = "key";
+
+/// It is never shown, so it cannot reach a log by mistake.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Passphrase(pub Vec<u8>);
+
+impl std::fmt::Debug for Passphrase {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("(hidden)")
+    }
 }
 
 /// A stage, or with a `target`, a publish.
@@ -29,6 +44,7 @@ pub struct MountRequest {
     pub staging: PathBuf,
     pub access: Access,
     pub target: Option<Target>,
+    pub passphrase: Option<Passphrase>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

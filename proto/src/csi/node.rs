@@ -34,11 +34,14 @@ impl Identity for Plugin {
     }
 
     async fn get_plugin_capabilities(&self, _: Request<pb::Empty>) -> Reply<pb::GetPluginCapabilitiesResponse> {
-        use pb::plugin_capability::Service;
-        use pb::plugin_capability::service::Type;
+        use pb::plugin_capability::{Service, Type, VolumeExpansion, service, volume_expansion};
         // CSI has every instance describe the plugin as a whole.
-        let capabilities = [Type::ControllerService, Type::VolumeAccessibilityConstraints]
-            .map(|kind| pb::PluginCapability { service: Some(Service { r#type: kind.into() }) });
+        let capabilities = [
+            Type::Service(Service { r#type: service::Type::ControllerService.into() }),
+            Type::Service(Service { r#type: service::Type::VolumeAccessibilityConstraints.into() }),
+            Type::VolumeExpansion(VolumeExpansion { r#type: volume_expansion::Type::Online.into() }),
+        ]
+        .map(|kind| pb::PluginCapability { r#type: Some(kind) });
         Ok(pb::GetPluginCapabilitiesResponse { capabilities: capabilities.into() }.into())
     }
 
@@ -97,11 +100,23 @@ impl<V: NodeVolumes> Node for NodeService<V> {
         Ok(pb::NodeGetVolumeStatsResponse { usage }.into())
     }
 
+    async fn node_expand_volume(
+        &self,
+        request: Request<pb::NodeExpandVolumeRequest>,
+    ) -> Reply<pb::NodeExpandVolumeResponse> {
+        let request = request.into_inner();
+        let volume = present(request.volume_id, "volume_id")?;
+        present(request.volume_path, "volume_path")?;
+        let size = Bytes::from_api(request.capacity_range.unwrap_or_default().required_bytes);
+        Ok(pb::NodeExpandVolumeResponse { capacity_bytes: self.volumes.expand(&volume, size).await?.to_api() }.into())
+    }
+
     async fn node_get_capabilities(&self, _: Request<pb::Empty>) -> Reply<pb::NodeGetCapabilitiesResponse> {
         use pb::node_service_capability::Rpc;
         use pb::node_service_capability::rpc::Type;
-        let capabilities = [Type::StageUnstageVolume, Type::GetVolumeStats, Type::SingleNodeMultiWriter]
-            .map(|kind| pb::NodeServiceCapability { rpc: Some(Rpc { r#type: kind.into() }) });
+        let capabilities =
+            [Type::StageUnstageVolume, Type::GetVolumeStats, Type::ExpandVolume, Type::SingleNodeMultiWriter]
+                .map(|kind| pb::NodeServiceCapability { rpc: Some(Rpc { r#type: kind.into() }) });
         Ok(pb::NodeGetCapabilitiesResponse { capabilities: capabilities.into() }.into())
     }
 

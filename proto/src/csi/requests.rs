@@ -1,12 +1,13 @@
 //! Checking what kubelet sends.
 
+use std::collections::HashMap;
 use std::path::{Component, PathBuf};
 
 use keelstone_model::{Access, Filesystem, limits};
 
 use super::pb::volume_capability::AccessType;
 use super::pb::volume_capability::access_mode::Mode;
-use super::{CsiError, MountRequest, Target, pb};
+use super::{CsiError, MountRequest, PASSPHRASE_KEY, Passphrase, Target, pb};
 
 pub(super) fn present(text: String, field: &str) -> Result<String, CsiError> {
     if text.is_empty() { Err(missing(field)) } else { Ok(text) }
@@ -44,12 +45,22 @@ fn capability(capability: Option<pb::VolumeCapability>) -> Result<(Access, Mode)
     }
 }
 
+fn passphrase(mut secrets: HashMap<String, Vec<u8>>) -> Result<Option<Passphrase>, CsiError> {
+    match secrets.remove(PASSPHRASE_KEY).filter(|key| !key.is_empty()) {
+        Some(key) if key.len() > limits::PASSPHRASE_BYTES => {
+            Err(CsiError::InvalidArgument(format!("a passphrase has at most {} bytes", limits::PASSPHRASE_BYTES)))
+        }
+        key => Ok(key.map(Passphrase)),
+    }
+}
+
 pub(super) fn stage(request: pb::NodeStageVolumeRequest) -> Result<MountRequest, CsiError> {
     Ok(MountRequest {
         volume: present(request.volume_id, "volume_id")?,
         staging: path(request.staging_target_path, "staging_target_path")?,
         access: capability(request.volume_capability)?.0,
         target: None,
+        passphrase: passphrase(request.secrets)?,
     })
 }
 
@@ -66,5 +77,6 @@ pub(super) fn publish(request: pb::NodePublishVolumeRequest) -> Result<MountRequ
         staging: path(request.staging_target_path, "staging_target_path")?,
         access,
         target: Some(Target { path: target, read_only, access_mode: mode.into() }),
+        passphrase: passphrase(request.secrets)?,
     })
 }

@@ -7,11 +7,13 @@ use std::sync::Once;
 
 use anyhow::{Context, bail, ensure};
 use keelstone_model::{Bytes, Uuid};
-use rustix::fs::{FallocateFlags, RenameFlags, fallocate, renameat_with, statvfs};
+use rustix::fs::{FallocateFlags, RenameFlags, fallocate, ioctl_ficlone, renameat_with, statvfs};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, Undecodable, if_found};
-use crate::host::{HostResult, Image, PoolFacts};
+use super::loops::{self, Loops};
+use crate::host::{Attached, Device, HostResult, Image, Pool, PoolFacts, Wiping};
 use crate::labels::VolumeLabel;
 use crate::options::FilePoolOption;
 
@@ -35,21 +37,23 @@ impl Marker {
 }
 
 pub(super) struct FilePool {
+    /// Its path is empty if the agent has none, and it is then always away.
     option: FilePoolOption,
     marker: PathBuf,
     reminder: PathBuf,
     /// No volume is made before the first survey, so the drafts found then are a crash's leavings.
     swept: Once,
+    loops: Loops,
 }
 
-pub(super) fn image_name(copy: Uuid) -> String {
+fn image_name(copy: Uuid) -> String {
     format!("{copy}.img")
 }
 
 impl FilePool {
     pub(super) fn new(option: FilePoolOption, state_dir: &Path) -> Self {
         let (marker, reminder) = (option.path.join("keelstone-pool.json"), state_dir.join("file-pool.json"));
-        Self { option, marker, reminder, swept: Once::new() }
+        Self { option, marker, reminder, swept: Once::new(), loops: Loops::default() }
     }
 
     fn folder(&self, volume: Uuid) -> PathBuf {
@@ -96,10 +100,12 @@ impl FilePool {
         let (mut images, mut allocated) = (Vec::new(), Bytes::ZERO);
         for entry in fs::read_dir(&self.option.path)? {
             let id = entry?.file_name().to_str().and_then(|name| name.parse().ok());
-            if let Some(Ok(Image::Present(label))) = id.map(|id| self.find(id)) {
+            if let Some(Ok(Image::Present(label))) = id.map(|id| self.look_up(id)) {
                 // What an image has not allocated, through thinness or discards, is still promised to it.
                 let blocks = if_found(fs::metadata(self.image(&label)))?.map_or(0, |image| image.blocks());
-                allocated = allocated + Bytes(blocks * 512).min(label.size);
+                // Blocks that two images may share are counted once, as writing to either takes new ones.
+                allocated =
+                    allocated + if label.shares_blocks { Bytes::ZERO } else { Bytes(blocks * 512).min(label.size) };
                 images.push(label);
             }
         }
@@ -110,7 +116,10 @@ impl FilePool {
         Ok(PoolFacts { total: self.option.size.min(possible), images })
     }
 
-    pub(super) fn find(&self, volume: Uuid) -> HostResult<Image> {
+    fn look_up(&self, volume: Uuid) -> HostResult<Image> {
+        if self.option.path.as_os_str().is_empty() {
+            return Ok(Image::PoolAway("the agent was started without --file-pool".into()));
+        }
         let path = self.folder(volume).join(LABEL);
         let Some(bytes) = if_found(fs::read(&path)).with_context(|| format!("cannot read {}", path.display()))? else {
             return Ok(if self.folder(volume).try_exists()? {
@@ -135,36 +144,24 @@ impl FilePool {
         })
     }
 
-    pub(super) fn create(&self, label: &VolumeLabel) -> HostResult<()> {
+    /// `write` gives the image its contents, or returns `false`, and then nothing is made.
+    fn make(&self, label: &VolumeLabel, write: impl FnOnce(&File) -> std::io::Result<bool>) -> HostResult<bool> {
         let (draft, folder) = (self.draft(label.id), self.folder(label.id));
-        let make = || -> std::io::Result<()> {
+        let make = || -> std::io::Result<bool> {
             if_found(fs::remove_dir_all(&draft))?;
             fs::DirBuilder::new().mode(0o700).create(&draft)?;
             let image = File::create_new(draft.join(image_name(label.copy)))?;
-            if label.thin {
-                image.set_len(label.size.0)?;
-            } else {
-                fallocate(&image, FallocateFlags::empty(), 0, label.size.0)?;
+            if !write(&image)? {
+                return fs::remove_dir_all(&draft).map(|()| false);
             }
             // One journal commit then covers all three, and the later syncs find nothing to do.
             files::write_synced(&draft.join(LABEL), label)?;
             image.sync_all()?;
             File::open(&draft)?.sync_all()?;
             renameat_with(rustix::fs::CWD, &draft, rustix::fs::CWD, &folder, RenameFlags::NOREPLACE)?;
-            files::sync_parent(&folder)
+            files::sync_parent(&folder).map(|()| true)
         };
         make().inspect_err(|_| drop(fs::remove_dir_all(&draft))).with_context(|| folder.display().to_string())
-    }
-
-    pub(super) fn relabel(&self, label: &VolumeLabel) -> HostResult<()> {
-        let path = self.folder(label.id).join(LABEL);
-        files::replace(&path, label).with_context(|| path.display().to_string())
-    }
-
-    pub(super) fn remove(&self, volume: Uuid) -> HostResult<()> {
-        let folder = self.folder(volume);
-        if_found(fs::remove_dir_all(&folder)).with_context(|| folder.display().to_string())?;
-        Ok(files::sync_parent(&folder)?)
     }
 
     fn remove_drafts(&self) -> std::io::Result<()> {
@@ -179,77 +176,70 @@ impl FilePool {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use keelstone_model::{Content, FsKind, PoolClass};
-
-    use super::*;
-
-    fn pool(size: Bytes) -> (tempfile::TempDir, FilePool) {
-        let state = tempfile::tempdir().unwrap();
-        let option = FilePoolOption { path: state.path().join("pool"), size, class: PoolClass::File };
-        let pool = FilePool::new(option, state.path());
-        pool.survey().unwrap();
-        (state, pool)
-    }
-
-    fn label() -> VolumeLabel {
-        files::decode(include_bytes!("../../fixtures/format-1/label.json")).unwrap()
-    }
-
-    #[test]
-    fn a_format_1_label_opens_whole() {
-        let label = label();
-        assert_eq!((label.name.as_str(), label.claim.as_str()), ("pvc-1", "shop/data"));
-        assert_eq!((label.size, label.content), (Bytes::mib(4), Content::Formatted(FsKind::Xfs)));
-    }
-
-    #[test]
-    fn an_image_is_preallocated_and_never_replaced() {
-        let (_state, pool) = pool(Bytes::mib(64));
-        pool.create(&label()).unwrap();
-        assert!(fs::metadata(pool.image(&label())).unwrap().blocks() * 512 >= label().size.0);
-        assert!(pool.create(&VolumeLabel { copy: Uuid::max(), ..label() }).is_err());
-        assert_eq!(pool.find(label().id).unwrap(), Image::Present(label()));
-    }
-
-    #[test]
-    fn an_unmounted_pool_is_not_an_empty_one() {
-        let (state, pool) = pool(Bytes::mib(64));
-        assert_eq!(pool.find(label().id).unwrap(), Image::Absent);
-        fs::rename(&pool.option.path, state.path().join("elsewhere")).unwrap();
-        fs::create_dir(&pool.option.path).unwrap();
-        assert!(matches!(pool.find(label().id).unwrap(), Image::PoolAway(_)));
-        assert!(pool.survey().is_err());
-        fs::write(&pool.marker, include_bytes!("../../fixtures/format-1/keelstone-pool.json")).unwrap();
-        assert!(matches!(pool.find(label().id).unwrap(), Image::PoolAway(_)), "another pool passed for it");
-        fs::remove_file(&pool.reminder).unwrap();
-        pool.survey().unwrap();
-        assert_eq!(pool.find(label().id).unwrap(), Image::Absent);
-    }
-
-    #[test]
-    fn an_image_without_its_label_is_not_absent() {
-        let (_state, pool) = pool(Bytes::mib(64));
-        pool.create(&label()).unwrap();
-        fs::remove_file(pool.folder(label().id).join(LABEL)).unwrap();
-        assert!(matches!(pool.find(label().id).unwrap(), Image::Damaged(_)));
-    }
-
-    #[test]
-    fn the_pool_never_promises_more_than_its_filesystem_has() {
-        let (_state, pool) = pool(Bytes(u64::MAX));
-        let filesystem = statvfs(&pool.option.path).unwrap();
-        assert!(pool.survey().unwrap().total.0 <= filesystem.f_blocks * filesystem.f_frsize / 100 * 86);
-    }
-
-    #[test]
-    fn only_drafts_are_swept() {
-        let (_state, pool) = pool(Bytes::mib(64));
-        pool.create(&label()).unwrap();
-        let (draft, other) = (pool.draft(Uuid::max()), pool.option.path.join("notes.new"));
-        [&draft, &other].into_iter().for_each(|path| fs::create_dir(path).unwrap());
-        pool.remove_drafts().unwrap();
-        assert_eq!([draft.exists(), other.exists(), pool.image(&label()).exists()], [false, true, true]);
+fn extend(image: &File, label: &VolumeLabel) -> std::io::Result<()> {
+    let length = image.metadata()?.len();
+    match label.size.0.checked_sub(length).filter(|&more| more > 0) {
+        Some(_) if label.thin => image.set_len(label.size.0),
+        Some(more) => Ok(fallocate(image, FallocateFlags::empty(), length, more)?),
+        None => Ok(()),
     }
 }
+
+impl Pool for &FilePool {
+    fn find(&self, volume: Uuid) -> HostResult<Image> {
+        self.look_up(volume)
+    }
+
+    fn create(&self, label: &VolumeLabel) -> HostResult<()> {
+        self.make(label, |image| extend(image, label).map(|()| true)).map(drop)
+    }
+
+    /// The filesystem holds the origin's writes while it shares the blocks.
+    fn cut(&self, label: &VolumeLabel, origin: &VolumeLabel) -> HostResult<bool> {
+        self.make(label, |image| match ioctl_ficlone(image, File::open(self.image(origin))?) {
+            Err(Errno::OPNOTSUPP | Errno::XDEV | Errno::INVAL | Errno::NOTTY) => Ok(false),
+            cloned => Ok(cloned.map(|()| true)?),
+        })
+    }
+
+    fn relabel(&self, label: &VolumeLabel) -> HostResult<()> {
+        let path = self.folder(label.id).join(LABEL);
+        files::replace(&path, label).with_context(|| path.display().to_string())
+    }
+
+    fn grow(&self, label: &VolumeLabel) -> HostResult<()> {
+        let path = self.image(label);
+        let grow = |image: File| extend(&image, label).and_then(|()| image.sync_all());
+        File::options().write(true).open(&path).and_then(grow).with_context(|| path.display().to_string())?;
+        self.relabel(label)
+    }
+
+    fn remove(&self, volume: Uuid) -> HostResult<Option<Wiping>> {
+        let folder = self.folder(volume);
+        if_found(fs::remove_dir_all(&folder)).with_context(|| folder.display().to_string())?;
+        Ok(files::sync_parent(&folder).map(|()| None)?)
+    }
+
+    fn starts_zeroed(&self, _: &VolumeLabel) -> bool {
+        true
+    }
+
+    fn find_device(&self, copy: Uuid) -> HostResult<Option<Attached>> {
+        self.loops.find(&image_name(copy))
+    }
+
+    fn attach(&self, label: &VolumeLabel) -> HostResult<()> {
+        self.loops.attach(&self.image(label))
+    }
+
+    fn stretch(&self, _: &VolumeLabel, device: &Device) -> HostResult<()> {
+        loops::stretch(device)
+    }
+
+    fn detach(&self, device: &Device) -> HostResult<()> {
+        loops::detach(device)
+    }
+}
+
+#[cfg(test)]
+mod tests;

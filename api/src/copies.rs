@@ -1,0 +1,148 @@
+//! The copies that a VolumeConfig names beside the volume's own: its source, and those that come and go in a move.
+
+use keelstone_model::{Invalid, NodeName, Origin, Peer, PoolClass, Version, VolumeOrder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::config::uuid;
+use crate::{VolumeConfig, VolumeReplica};
+
+/// The copy whose bytes are to be taken.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceCopy {
+    /// The version that first asked for this.
+    pub job: i64,
+    /// The UID of the LocalVolumeMigrate or LocalVolumeSnapshotRestore that it is for.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub operation: String,
+    /// The snapshot or volume.
+    pub name: String,
+    /// Names its data on disk.
+    #[serde(rename = "volumeUID")]
+    pub volume_uid: String,
+    /// Stored with its data.
+    #[serde(rename = "copyID")]
+    pub copy_id: String,
+    /// Its pool.
+    pub pool_name: String,
+    /// Where its agent listens, if it is on another node.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub endpoint: String,
+    /// The digest of that agent's certificate.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub key: String,
+}
+
+impl SourceCopy {
+    /// `peer` is `None` on the same node.
+    pub fn of(config: &VolumeConfig, peer: Option<Peer>) -> Self {
+        let VolumeConfig { volume_name: name, volume_uid, pool_name, .. } = config.clone();
+        let copy_id = config.replicas.first().map(|replica| replica.copy_id.clone()).unwrap_or_default();
+        let (endpoint, key) = peer.map(|peer| (peer.endpoint, peer.key)).unwrap_or_default();
+        Self { job: 0, operation: String::new(), name, volume_uid, copy_id, pool_name, endpoint, key }
+    }
+
+    pub(crate) fn origin(&self) -> Result<Origin, Invalid> {
+        Ok(Origin {
+            job: Version(self.job.unsigned_abs()),
+            id: uuid("source.volumeUID", &self.volume_uid)?,
+            copy: uuid("source.copyID", &self.copy_id)?,
+            class: PoolClass::from_pool_name(&self.pool_name).map_err(|error| error.at("source.poolName"))?,
+            peer: (!self.endpoint.is_empty()).then(|| Peer { endpoint: self.endpoint.clone(), key: self.key.clone() }),
+        })
+    }
+}
+
+/// The copy that a move is filling. It is not the volume until it is whole.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct IncomingCopy {
+    /// The node that gets it.
+    pub hostname: String,
+    /// Names its data on disk. Each move has a new one.
+    #[serde(rename = "volumeUID")]
+    pub volume_uid: String,
+    pub source: SourceCopy,
+}
+
+/// A copy that is being deleted, because the volume has moved or a move was called off.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VacatedCopy {
+    /// The version of the order that deletes it.
+    pub version: i64,
+    /// The node that holds it.
+    pub hostname: String,
+    /// Names its data on disk.
+    #[serde(rename = "volumeUID")]
+    pub volume_uid: String,
+    /// Stored with its data; empty if it was never initialized.
+    #[serde(rename = "copyID")]
+    pub copy_id: String,
+    /// The room that it takes.
+    pub required_capacity_bytes: i64,
+    /// Its pool, for a copy in a pool.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pool_name: String,
+    /// The identity of its disk, for a whole disk.
+    #[serde(rename = "diskID", default, skip_serializing_if = "String::is_empty")]
+    pub disk_id: String,
+    /// It is a thin volume.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub thin: bool,
+}
+
+impl VacatedCopy {
+    pub fn of(config: &VolumeConfig) -> Self {
+        let VolumeConfig { version, volume_uid, required_capacity_bytes, pool_name, disk_id, thin, .. } =
+            config.clone();
+        let VolumeReplica { hostname, copy_id, .. } = config.replicas.first().cloned().unwrap_or_default();
+        Self { version: version + 1, hostname, volume_uid, copy_id, required_capacity_bytes, pool_name, disk_id, thin }
+    }
+}
+
+impl VolumeConfig {
+    /// As it is on the node that a move is taking it to.
+    pub fn as_incoming(&self) -> Option<Self> {
+        let IncomingCopy { hostname, volume_uid, source } = self.incoming.clone()?;
+        let replicas = vec![VolumeReplica { hostname, primary: true, ..VolumeReplica::default() }];
+        let (initialized, stop, host_mount, readers, incoming) = Default::default();
+        Some(Self {
+            replicas,
+            volume_uid,
+            source: Some(source),
+            initialized,
+            stop,
+            host_mount,
+            readers,
+            incoming,
+            ..self.clone()
+        })
+    }
+
+    /// The orders for all its copies, its own first.
+    pub fn orders(&self) -> impl Iterator<Item = (NodeName, VolumeOrder)> + use<> {
+        self.order().into_iter().chain(self.as_incoming().and_then(|it| it.order().ok())).chain(self.vacating_order())
+    }
+
+    /// The order that deletes the vacated copy.
+    pub fn vacating_order(&self) -> Option<(NodeName, VolumeOrder)> {
+        let VacatedCopy { version, hostname, volume_uid, copy_id, required_capacity_bytes, pool_name, disk_id, thin } =
+            self.vacated.clone()?;
+        let config = Self {
+            version,
+            volume_name: self.volume_name.clone(),
+            cluster_id: self.cluster_id.clone(),
+            initialized: !copy_id.is_empty(),
+            replicas: vec![VolumeReplica { hostname, copy_id, ..VolumeReplica::default() }],
+            volume_uid,
+            required_capacity_bytes,
+            pool_name,
+            disk_id,
+            thin,
+            delete: true,
+            ..Self::default()
+        };
+        config.order().ok()
+    }
+}

@@ -1,0 +1,107 @@
+//! LocalVolumeMigrates. Each stores its state, and its volumes follow that. PruneReplica is the point of no return.
+
+mod begin;
+mod drain;
+
+use keelstone_api::OperationState::{Aborted, AddReplica, Cancelled, Completed, PruneReplica, Submitted, SyncReplica};
+use keelstone_api::{LocalVolumeMigrate, LocalVolumeMigrateStatus};
+use keelstone_model::{Bytes, NodeName, Problem};
+
+use crate::Controller;
+use crate::cluster::{Key, Object};
+use crate::operations::Stage;
+use crate::status::offline;
+use crate::volumes::Placed;
+
+/// A pod has the volume, or is waiting on its node to mount it.
+fn in_use(volume: &Placed) -> Option<Problem> {
+    let report = volume.report.as_ref().filter(|report| !report.mounts.is_empty() || report.is_wanted)?;
+    let how = if report.mounts.is_empty() { "is wanted by a pod on its node" } else { "is mounted" };
+    Some(Problem::new("InUse", format!("volume {} {how}; it moves once nothing uses it", volume.order.name)))
+}
+
+impl Controller {
+    pub(crate) fn reconcile_move(&mut self, key: &Key) {
+        let Some(migrate) = self.cache.get::<LocalVolumeMigrate>("", &key.name) else { return };
+        let (object, mut status) = (Object::Move(migrate.clone()), migrate.status.clone().unwrap_or_default());
+        if self.is_finished(&object, &status.operation) || self.await_write(key) || !self.can_place() {
+            return;
+        }
+        let is_aborted = migrate.spec.abort || self.is_drain_called_off(&object);
+        let stage = match migrate.state() {
+            Submitted if is_aborted => Stage::at(Aborted, "nothing has moved"),
+            Submitted => self.begin_move(&migrate, &mut status).unwrap_or_else(Stage::failed),
+            AddReplica | SyncReplica if is_aborted => Stage::at(Cancelled, "the new copies are being deleted"),
+            _ => self.watch_move(&status),
+        };
+        if migrate.state() != stage.state || stage.note.is_err() {
+            // Its place among those that run at once may be free.
+            self.wake_waiting_moves(&migrate);
+        }
+        status.operation = self.operation_status(&object, &status.operation, stage);
+        self.update_status(&*migrate, |it| it.status = Some(status));
+    }
+
+    fn watch_move(&mut self, status: &LocalVolumeMigrateStatus) -> Stage {
+        let (state, Ok(target)) = (status.operation.state(), status.target_node.parse::<NodeName>()) else {
+            return Stage::failed("status.targetNode was not written by the controller");
+        };
+        let volumes = status.volumes.iter().filter_map(|name| self.placed_volume(name));
+        let volumes: Vec<Placed> = volumes.filter(|volume| !volume.object.is_condemned()).collect();
+        let is_tidy = volumes.iter().all(|it| {
+            !self.await_write(&it.object.key()) && it.config.incoming.is_none() && it.config.vacated.is_none()
+        });
+        let leaving: Vec<&Placed> = volumes.iter().filter(|volume| volume.node != target).collect();
+        let is_target_away = self.fleet.live(&target).is_none();
+        match state {
+            Cancelled if is_tidy => Stage::at(Aborted, "nothing has moved"),
+            Cancelled if is_target_away => Stage::held(Cancelled, offline(&target)),
+            Cancelled => Stage::at(Cancelled, "the new copies are being deleted"),
+            _ if volumes.is_empty() => Stage::failed("its volumes have been deleted"),
+            PruneReplica if leaving.is_empty() && is_tidy => Stage::at(Completed, format!("it is on node {target}")),
+            PruneReplica if leaving.is_empty() => {
+                Stage { percent: Some(100), ..Stage::at(state, "it has moved, and the old copy is being deleted") }
+            }
+            _ if leaving.iter().any(|volume| self.has_departed(&volume.node)) => {
+                Stage::failed("its node has left the cluster")
+            }
+            _ if self.has_departed(&target) && leaving.len() == volumes.len() => {
+                Stage::waiting("NodeGone", format!("node {target} has left the cluster"))
+            }
+            _ => match leaving.iter().find_map(|volume| in_use(volume)).filter(|_| state != PruneReplica) {
+                Some(problem) => Stage::held(Submitted, problem),
+                None => self.copying_stage(&leaving, &target, state == PruneReplica),
+            },
+        }
+    }
+
+    fn copying_stage(&self, volumes: &[&Placed], target: &NodeName, is_decided: bool) -> Stage {
+        let is_ordered = volumes.iter().all(|volume| volume.config.incoming.is_some());
+        let is_whole = is_decided || volumes.iter().all(|volume| self.has_arrived(volume));
+        let state = if is_whole {
+            PruneReplica
+        } else if is_ordered {
+            SyncReplica
+        } else {
+            AddReplica
+        };
+        let trouble = |volume: &&Placed| match volume.config.incoming {
+            None => self.departure_obstacle(volume, target),
+            Some(_) if self.fleet.live(target).is_none() => Some(offline(target)),
+            Some(_) => {
+                let said = self.incoming_answer(volume).and_then(|it| it.problem.clone().or(it.hindrance.clone()));
+                volume.obstacle().or(said.filter(|problem| !problem.is_progress()))
+            }
+        };
+        let copied = |volume: &&Placed| match self.incoming_answer(volume) {
+            _ if self.has_arrived(volume) => volume.order.size,
+            answer => answer.and_then(|report| report.copied).unwrap_or(Bytes::ZERO),
+        };
+        match volumes.iter().find_map(trouble) {
+            Some(problem) => Stage::held(state, problem),
+            None => {
+                Stage::copying(state, volumes.iter().map(copied).sum(), volumes.iter().map(|it| it.order.size).sum())
+            }
+        }
+    }
+}

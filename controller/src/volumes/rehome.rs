@@ -1,0 +1,63 @@
+//! Following a volume whose disks have turned up in another node, or in the same machine under another name.
+
+use keelstone_api::{AnyVolume, LocalDisk, VolumeConfig};
+use keelstone_model::{CopyState, DiskState, DiskUse, Home, NodeName};
+
+use super::{Editable, Placed};
+use crate::Controller;
+use crate::fleet::Presence;
+
+impl Controller {
+    /// Its VolumeConfig for the one node that has this very copy. A node that is merely silent may still have it too.
+    pub(crate) fn rehomed(&mut self, placed: &Placed) -> Option<VolumeConfig> {
+        let is_gone = self.has_departed(&placed.node) || (placed.presence == Presence::Live && placed.is_unreachable());
+        (is_gone && placed.config.initialized && placed.config.incoming.is_none()).then_some(())?;
+        self.tasks.repeat_when_nodes_change();
+        let [node]: [NodeName; 1] = self
+            .fleet
+            .names()
+            .into_iter()
+            .filter(|node| self.holds(node, placed))
+            .collect::<Vec<_>>()
+            .try_into()
+            .ok()?;
+        let (mut config, address) = (placed.config.clone(), &self.fleet.node(&node)?.address);
+        config
+            .replicas
+            .iter_mut()
+            .for_each(|replica| (replica.hostname, replica.ip) = (node.to_string(), address.clone()));
+        Some(config)
+    }
+
+    fn holds(&self, node: &NodeName, Placed { order, config, node: old, .. }: &Placed) -> bool {
+        let Some(mirror) = self.fleet.live(node).filter(|_| node != old) else { return false };
+        match order.home {
+            Home::Pool(_) => mirror.volume(order.id).is_some_and(|it| {
+                (it.state, it.copy, it.home, it.cluster)
+                    == (CopyState::Ready, order.copy, order.home, Some(order.cluster))
+            }),
+            Home::Disk(disk) => {
+                let state = mirror.disk(&config.local_disk_name).map(|report| &report.state);
+                matches!(state, Some(DiskState::Claimed { id, usage: DiskUse::Volume { id: volume, .. }, .. }) if (*id, *volume) == (disk, order.id))
+                    && self
+                        .cache
+                        .get::<LocalDisk>("", &config.local_disk_name)
+                        .is_some_and(|it| it.spec.node_name == node.as_str())
+            }
+        }
+    }
+
+    pub(super) fn follow_disks(&mut self, volume: AnyVolume, placed: &Placed, config: VolumeConfig) {
+        if !self.await_write(&placed.object.key()) {
+            let node = config.hostnames().next().unwrap_or_default();
+            self.inform(
+                &placed.object,
+                "Found",
+                &format!("its data has left node {} and is on node {node}", placed.node),
+            );
+            let mut wanted = Editable::of(volume);
+            wanted.set_config(config);
+            self.edit_volume(&placed.object, wanted);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The doors to a pool, and to the bytes of a copy.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use keelstone_model::{Bytes, Uuid};
+use parking_lot::Mutex;
+
+use super::{Attached, Device, HostResult, Image};
+use crate::labels::VolumeLabel;
+use crate::pools::{Chore, Group, Move};
+
+/// The file pool, or the LVM pool of one class.
+pub trait Pool {
+    fn find(&self, volume: Uuid) -> HostResult<Image>;
+    /// Makes the copy and its label together, or neither. It never replaces a copy.
+    fn create(&self, label: &VolumeLabel) -> HostResult<()>;
+    /// As [`Self::create`], but with what `origin` holds at this instant. `false` if the pool cannot do that.
+    fn cut(&self, label: &VolumeLabel, origin: &VolumeLabel) -> HostResult<bool>;
+    fn relabel(&self, label: &VolumeLabel) -> HostResult<()>;
+    /// Gives the copy the room that this label says, and then the label.
+    fn grow(&self, label: &VolumeLabel) -> HostResult<()>;
+    /// Removes the copy, or zeroes the next stretch of one that has to be zeroed first.
+    fn remove(&self, volume: Uuid) -> HostResult<Option<Wiping>>;
+    /// Whether a new copy is certain to read as zeros.
+    fn starts_zeroed(&self, label: &VolumeLabel) -> bool;
+
+    fn find_device(&self, copy: Uuid) -> HostResult<Option<Attached>>;
+    fn attach(&self, label: &VolumeLabel) -> HostResult<()>;
+    /// Brings the device to the label's size.
+    fn stretch(&self, label: &VolumeLabel, device: &Device) -> HostResult<()>;
+    fn detach(&self, device: &Device) -> HostResult<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wiping {
+    /// What had to be written, as opposed to zeroed by the device.
+    pub written: Bytes,
+    pub left: Bytes,
+}
+
+/// The volume groups on the physical volumes of one [`crate::pools::PoolSetup`].
+pub trait Lvm {
+    fn survey(&self) -> HostResult<Vec<Group>>;
+    fn perform(&self, group: &Group, chore: &Chore) -> HostResult<()>;
+    /// Makes a partition a physical volume of `group`, or of a new group.
+    fn join(&self, disk: Uuid, partition: &Device, group: Option<&Group>) -> HostResult<()>;
+    /// Returns when the move has ended, which may take hours.
+    fn carry_out(&self, group: &Group, moved: &Move) -> HostResult<()>;
+}
+
+/// A copy that is open for reading, here or on another node.
+pub trait Contents {
+    fn label(&self) -> &VolumeLabel;
+    /// Makes the target's bytes equal to it, durably, and checks them.
+    fn pour(self: Box<Self>, target: Target, progress: &Progress) -> HostResult<()>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    pub device: &'a Device,
+    /// Beyond the contents, it is zeroed up to here.
+    pub length: Bytes,
+    pub is_zeroed: bool,
+}
+
+/// What a running job and the agent tell each other.
+#[derive(Debug, Default)]
+pub struct Progress {
+    step: Mutex<Option<&'static str>>,
+    copied: AtomicU64,
+    is_cancelled: AtomicBool,
+}
+
+impl Progress {
+    pub fn set_step(&self, step: Option<&'static str>) {
+        *self.step.lock() = step;
+    }
+
+    pub fn step(&self) -> Option<&'static str> {
+        *self.step.lock()
+    }
+
+    pub fn set_copied(&self, copied: Bytes) {
+        self.copied.store(copied.0, Ordering::Relaxed);
+    }
+
+    pub fn copied(&self) -> Bytes {
+        Bytes(self.copied.load(Ordering::Relaxed))
+    }
+
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,42 @@
+//! What Keelstone keeps in LVM's tags. `docs/formats.md` describes it.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use keelstone_model::{PoolClass, Uuid};
+
+use crate::host::HostResult;
+use crate::labels::VolumeLabel;
+use crate::linux::files;
+
+const POOL: &str = "keelstone.pool=";
+const LABEL: &str = "keelstone.label=";
+pub(super) const SHARED: &str = "keelstone.shared";
+
+pub(super) fn of_pool(class: PoolClass, cluster: Uuid) -> String {
+    format!("{POOL}{class}/{cluster}")
+}
+
+pub(super) fn pool(tags: &str) -> Option<(PoolClass, Uuid)> {
+    let (class, cluster) = tags.split(',').find_map(|tag| tag.strip_prefix(POOL))?.split_once('/')?;
+    class.parse().ok().zip(cluster.parse().ok())
+}
+
+/// On the group, since a missing member cannot be tagged.
+pub(super) fn unclean(member: &str) -> String {
+    format!("keelstone.unclean={member}")
+}
+
+/// For people: nothing reads it.
+pub(super) fn of_name(label: &VolumeLabel) -> String {
+    format!("keelstone.name={}", label.name)
+}
+
+pub(super) fn of_label(label: &VolumeLabel) -> HostResult<String> {
+    Ok(format!("{LABEL}{}", URL_SAFE_NO_PAD.encode(files::encode(label)?)))
+}
+
+pub(super) fn label(tags: &str) -> Option<(String, Result<VolumeLabel, String>)> {
+    let tag = tags.split(',').find(|tag| tag.starts_with(LABEL))?;
+    let read = || anyhow::Ok(files::decode(&URL_SAFE_NO_PAD.decode(&tag[LABEL.len()..])?)?);
+    Some((tag.to_owned(), read().map_err(|error| format!("cannot use its label: {error}"))))
+}

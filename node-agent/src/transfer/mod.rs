@@ -1,0 +1,9 @@
+//! Copying a volume's bytes, within a node or between two. `docs/formats.md` describes the stream.
+
+mod pieces;
+mod stream;
+mod tls;
+
+pub use pieces::{Piece, Pieces, Reading, pour};
+pub use stream::{Loan, borrow, lend};
+pub use tls::Identity;
