@@ -71,7 +71,8 @@ impl Claim {
     fn publish(&self) -> Request {
         let access = if self.is_block { Access::Block } else { Access::Filesystem(Filesystem::default()) };
         let target = Some(Target { path: self.path("pods"), read_only: false, access_mode: 7 });
-        Request::Mount(MountRequest { volume: self.volume.clone(), staging: self.path("stage"), access, target })
+        let (volume, staging) = (self.volume.clone(), self.path("stage"));
+        Request::Mount(MountRequest { volume, staging, access, target, passphrase: None })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelstone_agent::host::{Attached, DiskContents, DiskDevice, HostResult, LoopState, OpenDisk, Signature};
+use keelstone_agent::host::{Attached, Device, DiskContents, DiskDevice, HostResult, LoopState, OpenDisk, Signature};
 use keelstone_agent::labels::DiskLabel;
 use keelstone_model::Bytes;
 
@@ -75,14 +75,22 @@ impl OpenDisk for Opened<'_> {
         Ok(())
     }
 
-    fn partition(&self, _: &DiskLabel) -> HostResult<Option<Attached>> {
+    fn partition(&self, label: &DiskLabel) -> HostResult<Option<Attached>> {
         self.read(|disk| {
             let (device, read_only) = (device(PARTITION, disk.minor), disk.medium.read_only);
-            disk.has_partition.then_some(Attached { device, read_only, state: LoopState::Live })
+            disk.has_partition.then_some(Attached { device, size: label.usable, read_only, state: LoopState::Live })
         })
     }
 
     fn add_partition(&self) -> HostResult<()> {
         self.write(|disk| disk.has_partition = true)
+    }
+
+    fn is_mapped(&self) -> bool {
+        false
+    }
+
+    fn physical_volumes(&self) -> Vec<Device> {
+        Vec::new()
     }
 }

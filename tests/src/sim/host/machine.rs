@@ -71,6 +71,7 @@ pub struct Machine {
     pub disks: Vec<Disk>,
     /// The copy under each loop's minor number.
     pub loops: BTreeMap<u32, Uuid>,
+    pub(super) loop_sizes: BTreeMap<u32, Bytes>,
     pub mounts: Vec<Mounted>,
     pub writes_until_crash: Option<u32>,
     pub is_agent_dead: bool,

@@ -2,20 +2,24 @@
 
 mod disk;
 mod machine;
+mod pool;
 
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use keelstone_agent::host::{
-    Attached, Device, DiskDevice, Host, HostResult, Image, LoopState, Mounted, OpenDisk, OpenMode, PoolFacts,
+    Attached, Contents, Device, DiskDevice, Host, HostResult, Lvm, Mounted, OpenDisk, OpenMode, Pool, PoolFacts,
     Signature, Source,
 };
-use keelstone_agent::labels::VolumeLabel;
 use keelstone_agent::ledger::Entry;
-use keelstone_model::{Bytes, FsKind, Usage, Uuid};
+use keelstone_agent::pools::PoolSetup;
+use keelstone_model::{Bytes, FsKind, Health, IoLimits, Origin, Usage, Uuid};
+use keelstone_proto::csi::Passphrase;
 use machine::{LOOP, PARTITION, device};
 pub use machine::{Machine, Medium, OFFERED, POOL};
+
+const NO_MAPPER: &str = "the simulated kernel has no device-mapper";
 
 pub struct SimHost(Mutex<Machine>);
 
@@ -77,61 +81,62 @@ impl Host for SimHost {
         self.change(|machine| drop(machine.ledger.remove(&id)))
     }
 
-    fn survey_pool(&self) -> HostResult<PoolFacts> {
+    fn survey_file_pool(&self) -> HostResult<PoolFacts> {
         self.read(|machine| {
             Ok(PoolFacts { total: POOL, images: machine.images.values().map(|it| it.0.clone()).collect() })
         })
     }
 
-    fn find_image(&self, volume: Uuid) -> HostResult<Image> {
-        self.read(|machine| Ok(machine.images.get(&volume).map_or(Image::Absent, |it| Image::Present(it.0.clone()))))
+    fn pool<'a>(&'a self, _: &'a PoolSetup) -> Box<dyn Pool + 'a> {
+        Box::new(pool::SimPool(self))
     }
 
-    fn create_image(&self, label: &VolumeLabel) -> HostResult<()> {
-        self.write(|machine| {
-            ensure!(!machine.images.contains_key(&label.id), "it exists");
-            machine.images.insert(label.id, (label.clone(), Medium::default()));
-            let used: Bytes = machine.images.values().map(|(label, _)| label.size).sum();
-            machine.forbid(used > POOL, "the pool was overfilled");
-            Ok(())
-        })
+    fn lvm<'a>(&'a self, _: &'a PoolSetup) -> HostResult<Box<dyn Lvm + 'a>> {
+        bail!(NO_MAPPER)
     }
 
-    fn relabel_image(&self, label: &VolumeLabel) -> HostResult<()> {
-        self.write(|machine| machine.images.get_mut(&label.id).map(|it| it.0 = label.clone()).context("no image"))
+    fn open_origin<'a>(&'a self, _: &Origin, _: &'a PoolSetup) -> HostResult<Box<dyn Contents + 'a>> {
+        bail!("simulated nodes have no storage network")
     }
 
-    fn remove_image(&self, volume: Uuid) -> HostResult<()> {
-        self.change(|machine| {
-            if let Some((label, medium)) = machine.images.remove(&volume) {
-                machine.destroyed.extend(medium.data);
-                machine.forbid(machine.loops.values().any(|copy| *copy == label.copy), "an attached image was removed");
-            }
-        })
+    fn health(&self, _: &Device) -> Option<Health> {
+        None
     }
 
-    fn find_loop(&self, copy: Uuid) -> HostResult<Option<Attached>> {
-        self.read(|machine| {
-            let Some(device) = machine.loops.iter().find(|it| *it.1 == copy).map(|it| device(LOOP, *it.0)) else {
-                return Ok(None);
-            };
-            Ok(Some(Attached { read_only: machine.medium(&device)?.read_only, device, state: LoopState::Live }))
-        })
+    fn write_luks_header(&self, _: &Device, _: &Passphrase) -> HostResult<()> {
+        bail!(NO_MAPPER)
     }
 
-    fn attach_loop(&self, label: &VolumeLabel) -> HostResult<()> {
-        self.change(|machine| {
-            machine.forbid(machine.loops.values().any(|copy| *copy == label.copy), "an image was attached twice");
-            let free = (0..).find(|minor| !machine.loops.contains_key(minor));
-            machine.loops.extend(free.zip(Some(label.copy)));
-        })
+    fn find_unlocked(&self, _: Uuid) -> HostResult<Option<Attached>> {
+        Ok(None)
     }
 
-    fn detach_loop(&self, device: &Device) -> HostResult<()> {
-        self.change(|machine| {
-            machine.forbid(machine.is_mounted(device), "a mounted loop was detached");
-            machine.loops.remove(&device.minor);
-        })
+    fn unlock(&self, _: &Device, _: Uuid, _: &Passphrase) -> HostResult<()> {
+        bail!(NO_MAPPER)
+    }
+
+    fn stretch_unlocked(&self, _: Uuid) -> HostResult<()> {
+        bail!(NO_MAPPER)
+    }
+
+    fn lock(&self, _: Uuid) -> HostResult<()> {
+        bail!(NO_MAPPER)
+    }
+
+    fn limit_io(&self, _: &Device, _: IoLimits, _: &[&Path]) -> HostResult<bool> {
+        self.read(|_| Ok(false))
+    }
+
+    fn grow_filesystem(&self, device: &Device, _: &Path) -> HostResult<()> {
+        self.change(|machine| machine.forbid(!machine.is_mounted(device), "an unmounted filesystem was grown"))
+    }
+
+    fn filesystem_fault(&self, _: &Path) -> Option<String> {
+        None
+    }
+
+    fn flush(&self, _: &Path) -> HostResult<()> {
+        self.change(|_| {})
     }
 
     fn list_disks(&self) -> HostResult<Vec<DiskDevice>> {
