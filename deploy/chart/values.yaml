@@ -45,6 +45,9 @@ agent:
     class: File
   devices: []
   wipeRate: 100Mi
+  copyRate: 200Mi
+  toolTimeoutSeconds: 600
+  storagePort: 9839
   metricsPort: 9838
   maxUnavailable: 10%
   extraEnv: []

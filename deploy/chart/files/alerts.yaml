@@ -67,6 +67,20 @@ groups:
         annotations:
           summary: The {{ $labels.pool }} pool on {{ $labels.node }} cannot be used.
 
+      - alert: KeelstoneThinPoolClosed
+        expr: max by (node, pool) (keelstone_thin_pool_open) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The {{ $labels.pool }} thin pool on {{ $labels.node }} is too full to take new volumes.
+
+      - alert: KeelstoneDiskFailing
+        expr: max by (node, disk) (keelstone_disk_healthy) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Disk {{ $labels.disk }} on {{ $labels.node }} reports that it is failing.
+
       - alert: KeelstoneClaimsPending
         expr: max(keelstone_claims_pending) > 0
         for: 15m

@@ -6,6 +6,9 @@
 {{- if or (hasPrefix (print $kubelet "/") (print $state "/")) (hasPrefix (print $state "/") (print $kubelet "/")) }}
 {{- fail "agent.stateDir and agent.kubeletRoot must not contain each other" }}
 {{- end }}
+{{- if eq (int $agent.storagePort) (int $agent.metricsPort) }}
+{{- fail "agent.storagePort and agent.metricsPort must differ" }}
+{{- end }}
 {{- $mountPool := $agent.filePool.enabled -}}
 {{- range list $kubelet $state }}
 {{- if and $agent.filePool.enabled (hasPrefix (print $pool "/") (print . "/")) }}
@@ -55,7 +58,11 @@ spec:
             - {{ print "--devices=" . | quote }}
             {{- end }}
             - --wipe-rate={{ $agent.wipeRate }}
+            - --copy-rate={{ $agent.copyRate }}
+            - --tool-timeout={{ int $agent.toolTimeoutSeconds }}
             - --storage-address=$(NODE_IP)
+            - --storage-port={{ $agent.storagePort }}
+            - --cgroup-root=/host/cgroup
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -67,6 +74,7 @@ spec:
             {{- end }}
           ports:
             - {name: metrics, containerPort: {{ $agent.metricsPort }}}
+            - {name: storage, containerPort: {{ $agent.storagePort }}}
           {{- include "keelstone.probes" "keelstone-agent" | nindent 10 }}
           securityContext:
             privileged: true
@@ -80,6 +88,10 @@ spec:
           volumeMounts:
             - {name: dev, mountPath: /dev}
             - {name: udev, mountPath: /run/udev, readOnly: true}
+            - {name: lvm-locks, mountPath: /run/lock/lvm}
+            - {name: luks-locks, mountPath: /run/cryptsetup}
+            - {name: modules, mountPath: /lib/modules, readOnly: true}
+            - {name: cgroup, mountPath: /host/cgroup}
             - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
             - {name: state, mountPath: {{ quote $state }}, mountPropagation: Bidirectional}
             {{- if $mountPool }}
@@ -95,6 +107,16 @@ spec:
           hostPath: {path: /dev, type: Directory}
         - name: udev
           hostPath: {path: /run/udev, type: DirectoryOrCreate}
+        # The node's own lvm and cryptsetup must take the same locks as the agent's.
+        - name: lvm-locks
+          hostPath: {path: /run/lock/lvm, type: DirectoryOrCreate}
+        - name: luks-locks
+          hostPath: {path: /run/cryptsetup, type: DirectoryOrCreate}
+        - name: modules
+          hostPath: {path: /lib/modules, type: DirectoryOrCreate}
+        # I/O limits are set on other pods' groups, which the container's own /sys/fs/cgroup may not show.
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
         # With a wrong path the agent still starts, and says what is wrong.
         - name: kubelet
           hostPath: {path: {{ quote $kubelet }}, type: DirectoryOrCreate}

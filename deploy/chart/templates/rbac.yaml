@@ -17,8 +17,13 @@ metadata:
   labels:
     {{- include "keelstone.labels" "controller" | nindent 4 }}
 rules:
+  # `delete` is for onLost: DeleteClaim.
   - apiGroups: [""]
     resources: [pods]
+    verbs: [list, watch, delete]
+  # A ResizePolicy selects by their labels.
+  - apiGroups: [""]
+    resources: [namespaces]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
@@ -27,19 +32,37 @@ rules:
     resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
+    resources: [storageclasses, volumeattributesclasses]
     verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots, volumesnapshotcontents]
+    verbs: [list, watch, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [patch]
   - apiGroups: [keelstone.io]
-    resources: [localvolumes, localdiskvolumes, localdisks, localstoragenodes]
+    resources: [localvolumes, localdiskvolumes, localvolumesnapshots, localdisks, localstoragenodes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [keelstone.io]
     resources: [localdiskclaims]
     verbs: [get, list, watch, patch]
   - apiGroups: [keelstone.io]
-    resources: [storageconfigs, volumepolicies]
+    resources: [localvolumemigrates]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [keelstone.io]
+    resources: [localvolumesnapshotrestores]
+    verbs: [list, watch, delete]
+  - apiGroups: [keelstone.io]
+    resources: [storageconfigs, volumepolicies, resizepolicies]
     verbs: [list, watch]
   - apiGroups: [keelstone.io]
     resources: [volumesets]
@@ -54,6 +77,10 @@ rules:
       - storageconfigs/status
       - volumepolicies/status
       - volumesets/status
+      - localvolumesnapshots/status
+      - localvolumesnapshotrestores/status
+      - localvolumemigrates/status
+      - resizepolicies/status
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -66,6 +93,10 @@ rules:
       - storageconfigs.keelstone.io
       - volumepolicies.keelstone.io
       - volumesets.keelstone.io
+      - localvolumesnapshots.keelstone.io
+      - localvolumesnapshotrestores.keelstone.io
+      - localvolumemigrates.keelstone.io
+      - resizepolicies.keelstone.io
     verbs: [get]
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

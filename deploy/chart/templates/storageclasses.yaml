@@ -20,6 +20,7 @@ metadata:
 provisioner: csi.keelstone.io
 reclaimPolicy: {{ $class.reclaimPolicy | default "Delete" }}
 volumeBindingMode: {{ $class.volumeBindingMode | default "WaitForFirstConsumer" }}
+allowVolumeExpansion: {{ dig "allowVolumeExpansion" true $class }}
 {{- with $class.mountOptions }}
 mountOptions: {{ toJson . }}
 {{- end }}

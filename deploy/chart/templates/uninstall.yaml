@@ -15,11 +15,17 @@ metadata:
   annotations: {{ toJson $hook }}
 rules:
   - apiGroups: [""]
-    resources: [persistentvolumes]
+    resources: [persistentvolumes, persistentvolumeclaims]
     verbs: [list, patch]
   - apiGroups: [keelstone.io]
-    resources: [localvolumes, localdiskvolumes, volumesets]
+    resources: [localvolumes, localdiskvolumes, localvolumesnapshots, volumesets]
     verbs: [list, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [list, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -8,7 +8,7 @@ use keelstone_api::ClassParameters;
 use serde_json::{Value, json};
 
 /// Kubernetes's own types, whose fields it documents itself.
-const STANDARD: [(&str, &str); 7] = [
+const STANDARD: [(&str, &str); 10] = [
     ("autoApply", "LabelSelector"),
     ("nodeSelectorTerms", "NodeSelectorTerm"),
     ("tolerations", "Toleration"),
@@ -16,6 +16,9 @@ const STANDARD: [(&str, &str); 7] = [
     ("claimRef", "ObjectReference"),
     ("diskRefs", "ObjectReference"),
     ("nodeSelector", "LabelSelector"),
+    ("storageClassSelector", "LabelSelector"),
+    ("namespaceSelector", "LabelSelector"),
+    ("pvcSelector", "LabelSelector"),
 ];
 
 /// A name, what it means, and any further columns.
