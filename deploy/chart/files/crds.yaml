@@ -92,6 +92,9 @@ spec:
                 description: Everything that agents are told about the volume. Only the controller writes it.
                 nullable: true
                 properties:
+                  awaitsSource:
+                    description: Its source is not ready, and until then it is not sent.
+                    type: boolean
                   claim:
                     description: The claim, as namespace/name.
                     type: string
@@ -108,6 +111,9 @@ spec:
                   diskID:
                     description: The identity written on the whole disk that holds it.
                     type: string
+                  encrypted:
+                    description: It has a LUKS header, which takes 4 MiB of its size.
+                    type: boolean
                   hostMount:
                     description: Follows spec.hostMount.
                     nullable: true
@@ -121,6 +127,56 @@ spec:
                           type: string
                         type: array
                     type: object
+                  incoming:
+                    description: The copy that a move is filling. It is not the volume until it is whole.
+                    nullable: true
+                    properties:
+                      hostname:
+                        description: The node that gets it.
+                        type: string
+                      source:
+                        description: The copy whose bytes are to be taken.
+                        properties:
+                          copyID:
+                            description: Stored with its data.
+                            type: string
+                          endpoint:
+                            description: Where its agent listens, if it is on another node.
+                            type: string
+                          job:
+                            description: The version that first asked for this.
+                            format: int64
+                            type: integer
+                          key:
+                            description: The digest of that agent's certificate.
+                            type: string
+                          name:
+                            description: The snapshot or volume.
+                            type: string
+                          operation:
+                            description: The UID of the LocalVolumeMigrate or LocalVolumeSnapshotRestore that it is for.
+                            type: string
+                          poolName:
+                            description: Its pool.
+                            type: string
+                          volumeUID:
+                            description: Names its data on disk.
+                            type: string
+                        required:
+                        - copyID
+                        - job
+                        - name
+                        - poolName
+                        - volumeUID
+                        type: object
+                      volumeUID:
+                        description: Names its data on disk. Each move has a new one.
+                        type: string
+                    required:
+                    - hostname
+                    - source
+                    - volumeUID
+                    type: object
                   initialized:
                     description: The volume may be mounted, and its data is never made anew.
                     type: boolean
@@ -129,12 +185,20 @@ spec:
                     format: int64
                     nullable: true
                     type: integer
+                  lineage:
+                    description: The volumeUID that the volume had before it first moved. A snapshot has its volume's.
+                    type: string
                   localDiskName:
                     description: The LocalDisk that holds it, for a whole disk.
                     type: string
                   poolName:
                     description: The pool that holds it, for a volume in a pool.
                     type: string
+                  readers:
+                    description: The certificate digests of the agents that may read it.
+                    items:
+                      type: string
+                    type: array
                   readyToInitialize:
                     description: Every copy exists.
                     type: boolean
@@ -174,6 +238,48 @@ spec:
                     description: -1 for a volume with one copy that is not convertible.
                     format: int64
                     type: integer
+                  restoredBy:
+                    description: The UID of the last LocalVolumeSnapshotRestore that overwrote it.
+                    type: string
+                  snapshot:
+                    description: It is a snapshot of its source.
+                    type: boolean
+                  source:
+                    description: The copy whose bytes are to be taken.
+                    nullable: true
+                    properties:
+                      copyID:
+                        description: Stored with its data.
+                        type: string
+                      endpoint:
+                        description: Where its agent listens, if it is on another node.
+                        type: string
+                      job:
+                        description: The version that first asked for this.
+                        format: int64
+                        type: integer
+                      key:
+                        description: The digest of that agent's certificate.
+                        type: string
+                      name:
+                        description: The snapshot or volume.
+                        type: string
+                      operation:
+                        description: The UID of the LocalVolumeMigrate or LocalVolumeSnapshotRestore that it is for.
+                        type: string
+                      poolName:
+                        description: Its pool.
+                        type: string
+                      volumeUID:
+                        description: Names its data on disk.
+                        type: string
+                    required:
+                    - copyID
+                    - job
+                    - name
+                    - poolName
+                    - volumeUID
+                    type: object
                   stop:
                     description: New mounts are refused.
                     type: boolean
@@ -189,7 +295,7 @@ spec:
                     nullable: true
                     type: integer
                   vacated:
-                    description: A copy that was never used and is being deleted, because the volume was placed again.
+                    description: A copy that is being deleted, because the volume has moved or a move was called off.
                     nullable: true
                     properties:
                       copyID:
@@ -208,6 +314,9 @@ spec:
                         description: The room that it takes.
                         format: int64
                         type: integer
+                      thin:
+                        description: It is a thin volume.
+                        type: boolean
                       version:
                         description: The version of the order that deletes it.
                         format: int64
@@ -268,6 +377,9 @@ spec:
                       type: string
                     type: array
                 type: object
+              onLost:
+                description: Keep, or DeleteClaim to have its claim and pod deleted once it is lost and its node is forgotten.
+                type: string
               poolName:
                 description: LocalStorage_Pool followed by NVMe, SSD, HDD or File. Unset takes the first of these that a node has.
                 type: string
@@ -285,20 +397,20 @@ spec:
                 nullable: true
                 type: integer
               requiredCapacityBytes:
-                description: The size asked for. It is rounded up to 4 MiB.
+                description: The size asked for. It is rounded up to 4 MiB, and can be raised but not lowered.
                 format: int64
                 minimum: 4194304.0
                 nullable: true
                 type: integer
               thin:
-                description: In a file pool, a sparse file. It is still charged in full.
+                description: A thin logical volume; or in a file pool a sparse file, which is still charged in full.
                 type: boolean
               thinOrigin:
-                description: What a clone starts from. Refused by this release.
+                description: What the volume starts from, thin or not.
                 nullable: true
                 properties:
                   originId:
-                    description: The name of the volume or snapshot.
+                    description: The name of the LocalVolume or LocalVolumeSnapshot.
                     type: string
                   originType:
                     description: volume or snapshot.
@@ -436,7 +548,7 @@ spec:
                     type: array
                 type: object
               volumeEncrypt:
-                description: Encryption. Refused by this release.
+                description: Encryption, which cannot be changed later.
                 nullable: true
                 properties:
                   enable:
@@ -444,7 +556,7 @@ spec:
                     description: Encrypts the volume.
                     type: boolean
                   secret:
-                    description: A Secret, as namespace/name.
+                    description: The Secret whose entry key is the passphrase, as namespace/name. Kubelet reads the one that the PersistentVolume names.
                     type: string
                   type:
                     default: LUKS
@@ -454,7 +566,7 @@ spec:
                     type: string
                 type: object
               volumeQoS:
-                description: I/O limits. This release delivers them to the agent, which does not enforce them yet.
+                description: Limits on the I/O of pods, for reads and for writes each. They can be changed at any time.
                 nullable: true
                 properties:
                   iops:
@@ -514,6 +626,11 @@ spec:
                   - type
                   type: object
                 type: array
+              copiedBytes:
+                description: How far a restore, clone or rollback has come.
+                format: int64
+                nullable: true
+                type: integer
               copies:
                 description: Each copy in detail.
                 items:
@@ -629,6 +746,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              wipingBytes:
+                description: What is left to zero, while it is being deleted.
+                format: int64
+                nullable: true
+                type: integer
             required:
             - rawblock
             type: object
@@ -718,6 +840,9 @@ spec:
                 description: Everything that agents are told about the volume. Only the controller writes it.
                 nullable: true
                 properties:
+                  awaitsSource:
+                    description: Its source is not ready, and until then it is not sent.
+                    type: boolean
                   claim:
                     description: The claim, as namespace/name.
                     type: string
@@ -734,6 +859,9 @@ spec:
                   diskID:
                     description: The identity written on the whole disk that holds it.
                     type: string
+                  encrypted:
+                    description: It has a LUKS header, which takes 4 MiB of its size.
+                    type: boolean
                   hostMount:
                     description: Follows spec.hostMount.
                     nullable: true
@@ -747,6 +875,56 @@ spec:
                           type: string
                         type: array
                     type: object
+                  incoming:
+                    description: The copy that a move is filling. It is not the volume until it is whole.
+                    nullable: true
+                    properties:
+                      hostname:
+                        description: The node that gets it.
+                        type: string
+                      source:
+                        description: The copy whose bytes are to be taken.
+                        properties:
+                          copyID:
+                            description: Stored with its data.
+                            type: string
+                          endpoint:
+                            description: Where its agent listens, if it is on another node.
+                            type: string
+                          job:
+                            description: The version that first asked for this.
+                            format: int64
+                            type: integer
+                          key:
+                            description: The digest of that agent's certificate.
+                            type: string
+                          name:
+                            description: The snapshot or volume.
+                            type: string
+                          operation:
+                            description: The UID of the LocalVolumeMigrate or LocalVolumeSnapshotRestore that it is for.
+                            type: string
+                          poolName:
+                            description: Its pool.
+                            type: string
+                          volumeUID:
+                            description: Names its data on disk.
+                            type: string
+                        required:
+                        - copyID
+                        - job
+                        - name
+                        - poolName
+                        - volumeUID
+                        type: object
+                      volumeUID:
+                        description: Names its data on disk. Each move has a new one.
+                        type: string
+                    required:
+                    - hostname
+                    - source
+                    - volumeUID
+                    type: object
                   initialized:
                     description: The volume may be mounted, and its data is never made anew.
                     type: boolean
@@ -755,12 +933,20 @@ spec:
                     format: int64
                     nullable: true
                     type: integer
+                  lineage:
+                    description: The volumeUID that the volume had before it first moved. A snapshot has its volume's.
+                    type: string
                   localDiskName:
                     description: The LocalDisk that holds it, for a whole disk.
                     type: string
                   poolName:
                     description: The pool that holds it, for a volume in a pool.
                     type: string
+                  readers:
+                    description: The certificate digests of the agents that may read it.
+                    items:
+                      type: string
+                    type: array
                   readyToInitialize:
                     description: Every copy exists.
                     type: boolean
@@ -800,6 +986,48 @@ spec:
                     description: -1 for a volume with one copy that is not convertible.
                     format: int64
                     type: integer
+                  restoredBy:
+                    description: The UID of the last LocalVolumeSnapshotRestore that overwrote it.
+                    type: string
+                  snapshot:
+                    description: It is a snapshot of its source.
+                    type: boolean
+                  source:
+                    description: The copy whose bytes are to be taken.
+                    nullable: true
+                    properties:
+                      copyID:
+                        description: Stored with its data.
+                        type: string
+                      endpoint:
+                        description: Where its agent listens, if it is on another node.
+                        type: string
+                      job:
+                        description: The version that first asked for this.
+                        format: int64
+                        type: integer
+                      key:
+                        description: The digest of that agent's certificate.
+                        type: string
+                      name:
+                        description: The snapshot or volume.
+                        type: string
+                      operation:
+                        description: The UID of the LocalVolumeMigrate or LocalVolumeSnapshotRestore that it is for.
+                        type: string
+                      poolName:
+                        description: Its pool.
+                        type: string
+                      volumeUID:
+                        description: Names its data on disk.
+                        type: string
+                    required:
+                    - copyID
+                    - job
+                    - name
+                    - poolName
+                    - volumeUID
+                    type: object
                   stop:
                     description: New mounts are refused.
                     type: boolean
@@ -815,7 +1043,7 @@ spec:
                     nullable: true
                     type: integer
                   vacated:
-                    description: A copy that was never used and is being deleted, because the volume was placed again.
+                    description: A copy that is being deleted, because the volume has moved or a move was called off.
                     nullable: true
                     properties:
                       copyID:
@@ -834,6 +1062,9 @@ spec:
                         description: The room that it takes.
                         format: int64
                         type: integer
+                      thin:
+                        description: It is a thin volume.
+                        type: boolean
                       version:
                         description: The version of the order that deletes it.
                         format: int64
@@ -893,6 +1124,9 @@ spec:
                       type: string
                     type: array
                 type: object
+              onLost:
+                description: Keep, or DeleteClaim to have its claim and pod deleted once it is lost and its node is forgotten.
+                type: string
               persistentVolumeClaimName:
                 description: The claim, as namespace/name.
                 type: string
@@ -901,6 +1135,17 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              thinOrigin:
+                description: What the volume starts from, thin or not.
+                nullable: true
+                properties:
+                  originId:
+                    description: The name of the LocalVolume or LocalVolumeSnapshot.
+                    type: string
+                  originType:
+                    description: volume or snapshot.
+                    type: string
+                type: object
               unit:
                 description: The volumes that were placed as one, with their settings as resolved. Only the controller writes it.
                 nullable: true
@@ -1032,8 +1277,26 @@ spec:
                       type: object
                     type: array
                 type: object
+              volumeEncrypt:
+                description: Encryption, which cannot be changed later.
+                nullable: true
+                properties:
+                  enable:
+                    default: false
+                    description: Encrypts the volume.
+                    type: boolean
+                  secret:
+                    description: The Secret whose entry key is the passphrase, as namespace/name. Kubelet reads the one that the PersistentVolume names.
+                    type: string
+                  type:
+                    default: LUKS
+                    description: The format of the encryption.
+                    enum:
+                    - LUKS
+                    type: string
+                type: object
               volumeQoS:
-                description: I/O limits. This release delivers them to the agent, which does not enforce them yet.
+                description: Limits on the I/O of pods, for reads and for writes each. They can be changed at any time.
                 nullable: true
                 properties:
                   iops:
@@ -1092,6 +1355,11 @@ spec:
                   - type
                   type: object
                 type: array
+              copiedBytes:
+                description: How far a restore, clone or rollback has come.
+                format: int64
+                nullable: true
+                type: integer
               devLinks:
                 additionalProperties:
                   items:
@@ -1182,6 +1450,11 @@ spec:
               volumePath:
                 description: The partition that is mounted.
                 type: string
+              wipingBytes:
+                description: What is left to zero, while it is being deleted.
+                format: int64
+                nullable: true
+                type: integer
             required:
             - devPath
             type: object
@@ -1241,7 +1514,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A disk that an agent found. Users set only spec.reserved.
+        description: A disk that an agent found. Users set only spec.reserved and spec.drain.
         properties:
           spec:
             properties:
@@ -1280,15 +1553,24 @@ spec:
                 description: Everything that the agent is told about the disk. Only the controller writes it.
                 nullable: true
                 properties:
+                  class:
+                    description: The class of its LVM pool, or for a whole disk the class that its claim gave it.
+                    type: string
                   clusterID:
                     description: The id of the cluster that claims it.
                     type: string
                   diskID:
                     description: The identity to write on the disk.
                     type: string
+                  drain:
+                    description: Follows spec.drain.
+                    type: boolean
                   initialized:
                     default: false
                     description: The disk has been labelled, and is never labelled anew.
+                    type: boolean
+                  pooled:
+                    description: It is for an LVM pool.
                     type: boolean
                   version:
                     description: Rises with each change.
@@ -1342,7 +1624,7 @@ spec:
                     type: string
                 type: object
               drain:
-                description: Moves the disk's data away. Refused by this release.
+                description: 'Retires the disk: nothing new lands on it, and its pool''s data moves to the other disks. If it is missing, the pool stops waiting for it.'
                 type: boolean
               major:
                 description: The device's major number just now.
@@ -1354,7 +1636,7 @@ spec:
                 description: The node that has the disk.
                 type: string
               owner:
-                description: local-disk-manager, reserved, or system for a disk that holds something else.
+                description: local-storage, local-disk-manager, reserved, or system for a disk that holds something else.
                 type: string
               partitioned:
                 default: false
@@ -1363,10 +1645,22 @@ spec:
               preDevicePath:
                 description: The kernel name that it had before.
                 type: string
+              preNodeName:
+                description: The node that had it before.
+                type: string
               reserved:
                 default: false
                 description: Never hand this disk out, to a disk claim or to a new volume.
                 type: boolean
+              smartInfo:
+                description: What SMART or the NVMe health log says.
+                nullable: true
+                properties:
+                  overallHealth:
+                    default: ''
+                    description: Passed or Failed. A disk that has failed gets no new data.
+                    type: string
+                type: object
               state:
                 description: Whether the disk is on its node. Unknown while the node's agent does not answer.
                 enum:
@@ -1376,6 +1670,9 @@ spec:
                 - null
                 nullable: true
                 type: string
+              supportSmart:
+                description: The disk reports its health.
+                type: boolean
               uuid:
                 description: The identity written on a claimed disk.
                 type: string
@@ -1400,11 +1697,12 @@ spec:
                 - Bound
                 - Reserved
                 - Unusable
+                - Released
                 - null
                 nullable: true
                 type: string
               conditions:
-                description: Ready and Accepted.
+                description: Ready; Healthy if the disk says; and Drained while spec.drain is set.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1436,6 +1734,11 @@ spec:
                   - type
                   type: object
                 type: array
+              usedBytes:
+                description: How much of it its LVM pool uses.
+                format: int64
+                nullable: true
+                type: integer
               volume:
                 description: The volume on it.
                 type: string
@@ -1521,6 +1824,9 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              diskClass:
+                description: 'HDD, SSD or NVMe: what the disks count as, whatever they say about themselves.'
+                type: string
               diskRefs:
                 description: The disks taken. Filled in by the controller.
                 items:
@@ -1550,7 +1856,7 @@ spec:
                   type: object
                 type: array
               existingVolumeGroup:
-                description: Refused by this release.
+                description: Instead of disks, takes the free space of this LVM volume group on each of the nodes. Its other volumes are left alone.
                 type: string
               nodeName:
                 description: Set this or nodeSelector.
@@ -1587,7 +1893,7 @@ spec:
                     type: object
                 type: object
               owner:
-                description: local-disk-manager for whole-disk volumes, or reserved. This release refuses local-storage.
+                description: local-storage for LVM pools, local-disk-manager for whole-disk volumes, or reserved.
                 type: string
               standing:
                 description: Also take disks that are added later.
@@ -1645,7 +1951,7 @@ spec:
                       description: Why it was or was not taken.
                       type: string
                     name:
-                      description: The LocalDisk's name.
+                      description: The LocalDisk's name, or for existingVolumeGroup the node's.
                       type: string
                   required:
                   - matched
@@ -1714,8 +2020,66 @@ spec:
         properties:
           spec:
             properties:
+              config:
+                description: Everything that the agent is told about its pools. Only the controller writes it, and only once there is something to tell.
+                nullable: true
+                properties:
+                  clusterID:
+                    description: The id of the cluster.
+                    type: string
+                  thinPool:
+                    description: Limits for each of the node's thin pools.
+                    properties:
+                      dataThreshold:
+                        description: At this percentage of its data space the thin pool grows, or if it cannot, warns and takes no more volumes. Unset is 80.
+                        format: int32
+                        maximum: 99.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      metadataThreshold:
+                        description: The same for its metadata space.
+                        format: int32
+                        maximum: 99.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      overProvisionRatio:
+                        description: 'How much thin volumes and their snapshots may be promised for each byte that exists: 1 to 100, such as "1.5". Unset is 1.'
+                        nullable: true
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  version:
+                    description: Rises with each change.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  volumeGroups:
+                    description: The existing volume groups that LocalDiskClaims name.
+                    items:
+                      properties:
+                        class:
+                          description: The class of the pool that it joins.
+                          type: string
+                        name:
+                          description: The group's name.
+                          type: string
+                      required:
+                      - class
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                required:
+                - clusterID
+                - thinPool
+                - version
+                type: object
+                x-kubernetes-validations:
+                - message: only the controller writes spec.config, and each change raises its version
+                  rule: self.version > oldSelf.version || self == oldSelf
               drain:
-                description: Moves the node's data away. Refused by this release.
+                description: The node takes no new volumes, and each LocalVolume on it moves away once no pod uses it.
                 type: boolean
               hostname:
                 description: The Node's name.
@@ -1723,6 +2087,29 @@ spec:
               storageIP:
                 description: The address at which other nodes reach this one's storage.
                 type: string
+              thinPool:
+                description: Limits for each of the node's thin pools.
+                nullable: true
+                properties:
+                  dataThreshold:
+                    description: At this percentage of its data space the thin pool grows, or if it cannot, warns and takes no more volumes. Unset is 80.
+                    format: int32
+                    maximum: 99.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  metadataThreshold:
+                    description: The same for its metadata space.
+                    format: int32
+                    maximum: 99.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  overProvisionRatio:
+                    description: 'How much thin volumes and their snapshots may be promised for each byte that exists: 1 to 100, such as "1.5". Unset is 1.'
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                type: object
               topogoly:
                 default:
                   region: default
@@ -1743,7 +2130,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Available and Accepted.
+                description: Available and Accepted; ThinPoolClosed while one is; and Drained while spec.drain is set.
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1776,12 +2163,13 @@ spec:
                   type: object
                 type: array
               missingFeatures:
-                description: What the node's kernel lacks. Volumes that need it go elsewhere. This release's agents report nothing here.
+                description: What the node's kernel lacks. Volumes that need it go elsewhere.
                 items:
                   enum:
                   - Mirroring
                   - Encryption
                   - IOLimits
+                  - LVM
                   type: string
                 type: array
               pools:
@@ -1792,12 +2180,12 @@ spec:
                       description: HDD, SSD, NVMe or File.
                       type: string
                     disks:
-                      description: The disks that are claimed for whole-disk volumes.
+                      description: The disks that are claimed for it.
                       items:
                         properties:
                           capacityBytes:
                             default: 0
-                            description: The size of a volume on it, which is a little less than its own.
+                            description: What it gives, which is a little less than its size.
                             format: int64
                             type: integer
                           devPath:
@@ -1828,11 +2216,54 @@ spec:
                       description: The pool's name.
                       type: string
                     path:
-                      description: The folder of a file pool.
+                      description: The folder of a file pool, or the volume groups of an LVM pool.
                       type: string
+                    thinPool:
+                      description: What an LVM pool has for thin volumes. The thin pool is made with the first of them, and never shrinks.
+                      nullable: true
+                      properties:
+                        closed:
+                          description: Why it takes no new volumes.
+                          type: string
+                        dataPercent:
+                          default: 0
+                          description: How much of the data space is in use.
+                          format: int64
+                          type: integer
+                        freeCapacityBytes:
+                          default: 0
+                          description: What new thin volumes can still be given.
+                          format: int64
+                          type: integer
+                        metadataPercent:
+                          default: 0
+                          description: How much of the metadata space is in use.
+                          format: int64
+                          type: integer
+                        metadataSize:
+                          default: 0
+                          description: Its metadata space, in bytes.
+                          format: int64
+                          type: integer
+                        size:
+                          default: 0
+                          description: Its data space, in bytes.
+                          format: int64
+                          type: integer
+                        spareBytes:
+                          default: 0
+                          description: The part of it that is not promised, and that only thin volumes can be given.
+                          format: int64
+                          type: integer
+                        totalProvisionedSize:
+                          default: 0
+                          description: The sizes of its volumes and snapshots.
+                          format: int64
+                          type: integer
+                      type: object
                     totalCapacityBytes:
                       default: 0
-                      description: The pool's size. A missing disk is not counted.
+                      description: The pool's size. A missing or draining disk is not counted, nor the free space of a failing one.
                       format: int64
                       type: integer
                     totalVolumeCount:
@@ -3303,6 +3734,964 @@ spec:
         required:
         - spec
         title: VolumeSet
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: localvolumesnapshots.keelstone.io
+spec:
+  group: keelstone.io
+  names:
+    categories:
+    - keelstone
+    kind: LocalVolumeSnapshot
+    plural: localvolumesnapshots
+    shortNames:
+    - lvs
+    singular: localvolumesnapshot
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.allocatedCapacityBytes
+      name: capacity
+      type: integer
+    - jsonPath: .spec.sourceVolume
+      name: sourceVolume
+      type: string
+    - jsonPath: .status.state
+      name: state
+      type: string
+    - jsonPath: .status.attr.invalid
+      name: invalid
+      type: boolean
+    - jsonPath: .metadata.creationTimestamp
+      name: age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A LocalVolume as it was at one instant, on that volume's node.
+        properties:
+          spec:
+            properties:
+              accessibility:
+                default:
+                  regions:
+                  - default
+                  zones:
+                  - default
+                description: Where the volume may be placed.
+                properties:
+                  nodes:
+                    description: Pins the first placement. Afterwards it mirrors the nodes that hold copies.
+                    items:
+                      type: string
+                    type: array
+                  regions:
+                    default:
+                    - default
+                    description: Values of the node label topology.kubernetes.io/region; "default" means any.
+                    items:
+                      type: string
+                    type: array
+                  zones:
+                    default:
+                    - default
+                    description: Values of the node label topology.kubernetes.io/zone; "default" means any.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              config:
+                description: Everything that agents are told about the volume. Only the controller writes it.
+                nullable: true
+                properties:
+                  awaitsSource:
+                    description: Its source is not ready, and until then it is not sent.
+                    type: boolean
+                  claim:
+                    description: The claim, as namespace/name.
+                    type: string
+                  clusterID:
+                    default: ''
+                    description: The id of the cluster that the data belongs to.
+                    type: string
+                  convertible:
+                    description: Copies may be added. Always false in this release.
+                    type: boolean
+                  delete:
+                    description: Follows spec.delete.
+                    type: boolean
+                  diskID:
+                    description: The identity written on the whole disk that holds it.
+                    type: string
+                  encrypted:
+                    description: It has a LUKS header, which takes 4 MiB of its size.
+                    type: boolean
+                  hostMount:
+                    description: Follows spec.hostMount.
+                    nullable: true
+                    properties:
+                      fsType:
+                        description: ext4 or xfs. Unset takes what the volume has, or ext4.
+                        type: string
+                      options:
+                        description: Mount options, such as noatime.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  incoming:
+                    description: The copy that a move is filling. It is not the volume until it is whole.
+                    nullable: true
+                    properties:
+                      hostname:
+                        description: The node that gets it.
+                        type: string
+                      source:
+                        description: The copy whose bytes are to be taken.
+                        properties:
+                          copyID:
+                            description: Stored with its data.
+                            type: string
+                          endpoint:
+                            description: Where its agent listens, if it is on another node.
+                            type: string
+                          job:
+                            description: The version that first asked for this.
+                            format: int64
+                            type: integer
+                          key:
+                            description: The digest of that agent's certificate.
+                            type: string
+                          name:
+                            description: The snapshot or volume.
+                            type: string
+                          operation:
+                            description: The UID of the LocalVolumeMigrate or LocalVolumeSnapshotRestore that it is for.
+                            type: string
+                          poolName:
+                            description: Its pool.
+                            type: string
+                          volumeUID:
+                            description: Names its data on disk.
+                            type: string
+                        required:
+                        - copyID
+                        - job
+                        - name
+                        - poolName
+                        - volumeUID
+                        type: object
+                      volumeUID:
+                        description: Names its data on disk. Each move has a new one.
+                        type: string
+                    required:
+                    - hostname
+                    - source
+                    - volumeUID
+                    type: object
+                  initialized:
+                    description: The volume may be mounted, and its data is never made anew.
+                    type: boolean
+                  iops:
+                    description: The most operations a second. Follows spec.volumeQoS.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  lineage:
+                    description: The volumeUID that the volume had before it first moved. A snapshot has its volume's.
+                    type: string
+                  localDiskName:
+                    description: The LocalDisk that holds it, for a whole disk.
+                    type: string
+                  poolName:
+                    description: The pool that holds it, for a volume in a pool.
+                    type: string
+                  readers:
+                    description: The certificate digests of the agents that may read it.
+                    items:
+                      type: string
+                    type: array
+                  readyToInitialize:
+                    description: Every copy exists.
+                    type: boolean
+                  replicas:
+                    description: The copies, and their nodes.
+                    items:
+                      properties:
+                        copyID:
+                          description: Stored with the data. Set when the volume is initialized; no other copy is accepted after that.
+                          type: string
+                        hostname:
+                          description: The node that holds it.
+                          type: string
+                        id:
+                          description: The copy's number within the volume.
+                          format: int64
+                          type: integer
+                        ip:
+                          description: That node's storage address.
+                          type: string
+                        primary:
+                          description: The node that mounts the volume.
+                          type: boolean
+                      required:
+                      - hostname
+                      - id
+                      - ip
+                      - primary
+                      type: object
+                    maxItems: 5
+                    type: array
+                  requiredCapacityBytes:
+                    description: The size that nodes provide.
+                    format: int64
+                    type: integer
+                  resourceID:
+                    description: -1 for a volume with one copy that is not convertible.
+                    format: int64
+                    type: integer
+                  restoredBy:
+                    description: The UID of the last LocalVolumeSnapshotRestore that overwrote it.
+                    type: string
+                  snapshot:
+                    description: It is a snapshot of its source.
+                    type: boolean
+                  source:
+                    description: The copy whose bytes are to be taken.
+                    nullable: true
+                    properties:
+                      copyID:
+                        description: Stored with its data.
+                        type: string
+                      endpoint:
+                        description: Where its agent listens, if it is on another node.
+                        type: string
+                      job:
+                        description: The version that first asked for this.
+                        format: int64
+                        type: integer
+                      key:
+                        description: The digest of that agent's certificate.
+                        type: string
+                      name:
+                        description: The snapshot or volume.
+                        type: string
+                      operation:
+                        description: The UID of the LocalVolumeMigrate or LocalVolumeSnapshotRestore that it is for.
+                        type: string
+                      poolName:
+                        description: Its pool.
+                        type: string
+                      volumeUID:
+                        description: Names its data on disk.
+                        type: string
+                    required:
+                    - copyID
+                    - job
+                    - name
+                    - poolName
+                    - volumeUID
+                    type: object
+                  stop:
+                    description: New mounts are refused.
+                    type: boolean
+                  taskID:
+                    description: The taskID of its VolumeSet that it was last sent for.
+                    type: string
+                  thin:
+                    description: Follows spec.thin.
+                    type: boolean
+                  throughput:
+                    description: The most bytes a second. Follows spec.volumeQoS.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  vacated:
+                    description: A copy that is being deleted, because the volume has moved or a move was called off.
+                    nullable: true
+                    properties:
+                      copyID:
+                        description: Stored with its data; empty if it was never initialized.
+                        type: string
+                      diskID:
+                        description: The identity of its disk, for a whole disk.
+                        type: string
+                      hostname:
+                        description: The node that holds it.
+                        type: string
+                      poolName:
+                        description: Its pool, for a copy in a pool.
+                        type: string
+                      requiredCapacityBytes:
+                        description: The room that it takes.
+                        format: int64
+                        type: integer
+                      thin:
+                        description: It is a thin volume.
+                        type: boolean
+                      version:
+                        description: The version of the order that deletes it.
+                        format: int64
+                        type: integer
+                      volumeUID:
+                        description: Names its data on disk.
+                        type: string
+                    required:
+                    - copyID
+                    - hostname
+                    - requiredCapacityBytes
+                    - version
+                    - volumeUID
+                    type: object
+                  version:
+                    description: Starts at 0 and rises with each change.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  volumeName:
+                    description: The volume's name.
+                    type: string
+                  volumeUID:
+                    default: ''
+                    description: Names the data on disk, whatever becomes of this object.
+                    type: string
+                required:
+                - convertible
+                - initialized
+                - readyToInitialize
+                - replicas
+                - requiredCapacityBytes
+                - resourceID
+                - version
+                - volumeName
+                type: object
+                x-kubernetes-validations:
+                - message: only the controller writes spec.config, and each change raises its version
+                  rule: self.version > oldSelf.version || self == oldSelf
+              delete:
+                default: false
+                description: Destroys the snapshot once nothing is being restored from it; the controller then removes this object.
+                type: boolean
+              requiredCapacityBytes:
+                description: For a thick LVM volume, how much of it may change before the snapshot overflows. Unset is all of it. It can be raised.
+                format: int64
+                minimum: 4194304.0
+                nullable: true
+                type: integer
+              sourceVolume:
+                description: The LocalVolume.
+                maxLength: 253
+                type: string
+              thin:
+                description: Follows the volume.
+                type: boolean
+            required:
+            - sourceVolume
+            type: object
+            x-kubernetes-validations:
+            - message: spec.config cannot be removed
+              rule: has(self.config) || !has(oldSelf.config)
+            - message: spec.delete cannot be taken back
+              rule: self.delete || !oldSelf.delete
+            - message: spec.sourceVolume cannot be changed
+              rule: self.sourceVolume == oldSelf.sourceVolume
+          status:
+            nullable: true
+            properties:
+              allocatedCapacityBytes:
+                description: The volume's size at that instant, and so the least that a restore needs.
+                format: int64
+                nullable: true
+                type: integer
+              attr:
+                default:
+                  invalid: false
+                  merging: false
+                description: What has become of it.
+                properties:
+                  invalid:
+                    default: false
+                    description: It has overflowed or is gone, and can only be deleted.
+                    type: boolean
+                  merging:
+                    default: false
+                    description: 'Always false: a rollback copies, and keeps the snapshot.'
+                    type: boolean
+                type: object
+              conditions:
+                description: Ready; and Unenforced while it cannot be given the room that it should have.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              creationTime:
+                description: When it was taken.
+                format: date-time
+                nullable: true
+                type: string
+              message:
+                description: Why it cannot.
+                type: string
+              replicaSnapshots:
+                description: The names of its copies.
+                items:
+                  type: string
+                type: array
+              state:
+                description: Ready while it can be restored.
+                enum:
+                - Creating
+                - NotReady
+                - Ready
+                - ToBeDeleted
+                - Deleted
+                - null
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: LocalVolumeSnapshot
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: localvolumesnapshotrestores.keelstone.io
+spec:
+  group: keelstone.io
+  names:
+    categories:
+    - keelstone
+    kind: LocalVolumeSnapshotRestore
+    plural: localvolumesnapshotrestores
+    shortNames:
+    - lvsrestore
+    - lvsnaprestore
+    singular: localvolumesnapshotrestore
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.targetVolume
+      name: targetVolume
+      type: string
+    - jsonPath: .spec.sourceVolumeSnapshot
+      name: sourceSnapshot
+      type: string
+    - jsonPath: .status.state
+      name: state
+      type: string
+    - jsonPath: .status.percent
+      name: percent
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Gives a LocalVolume the contents of a snapshot, once no pod uses it.
+        properties:
+          spec:
+            properties:
+              abort:
+                default: false
+                description: Calls it off, unless the volume is already being overwritten.
+                type: boolean
+              restoreType:
+                description: rollback overwrites the snapshot's own volume. create fills targetVolume, which must be new or never used.
+                maxLength: 64
+                type: string
+              sourceVolumeSnapshot:
+                description: The LocalVolumeSnapshot, which stays as it is.
+                maxLength: 253
+                type: string
+              targetPoolName:
+                description: The pool of a volume that is made. Unset is the snapshot's.
+                type: string
+              targetVolume:
+                description: For create, the LocalVolume. It is made if it does not exist.
+                type: string
+            required:
+            - restoreType
+            - sourceVolumeSnapshot
+            type: object
+            x-kubernetes-validations:
+            - message: spec.sourceVolumeSnapshot and spec.restoreType cannot be changed
+              rule: self.sourceVolumeSnapshot == oldSelf.sourceVolumeSnapshot && self.restoreType == oldSelf.restoreType
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: When it reached a final state. The object is deleted a day later.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: Progressing, which is false while something stands in its way.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              message:
+                description: What it is doing or waiting for.
+                type: string
+              percent:
+                description: How much has been copied.
+                format: int64
+                nullable: true
+                type: integer
+              state:
+                description: Submitted while it waits to begin, and Cancelled while it is being called off. Completed, Failed and Aborted are final.
+                enum:
+                - Submitted
+                - InProgress
+                - AddReplica
+                - SyncReplica
+                - PruneReplica
+                - Completed
+                - Failed
+                - Cancelled
+                - Aborted
+                - null
+                nullable: true
+                type: string
+              targetVolume:
+                description: The volume that is overwritten.
+                type: string
+            type: object
+        required:
+        - spec
+        title: LocalVolumeSnapshotRestore
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: localvolumemigrates.keelstone.io
+spec:
+  group: keelstone.io
+  names:
+    categories:
+    - keelstone
+    kind: LocalVolumeMigrate
+    plural: localvolumemigrates
+    shortNames:
+    - lvmigrate
+    singular: localvolumemigrate
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.volumeName
+      name: volume
+      type: string
+    - jsonPath: .spec.sourceNode
+      name: from
+      type: string
+    - jsonPath: .status.targetNode
+      name: to
+      type: string
+    - jsonPath: .status.state
+      name: state
+      type: string
+    - jsonPath: .status.percent
+      name: percent
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Moves a LocalVolume to another node, once no pod uses it.
+        properties:
+          spec:
+            properties:
+              abort:
+                default: false
+                description: Calls it off, unless it has reached PruneReplica. So does deleting this object.
+                type: boolean
+              migrateAllVols:
+                default: true
+                description: 'Also moves the volumes that were placed with it: those of its pod, member or volumegroup.'
+                type: boolean
+              sourceNode:
+                description: The node that it is on.
+                maxLength: 253
+                type: string
+              targetNodesSuggested:
+                default: []
+                description: The nodes that it may go to. Empty is any that its placement rules allow.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
+              volumeName:
+                description: The LocalVolume.
+                maxLength: 253
+                type: string
+            required:
+            - sourceNode
+            - volumeName
+            type: object
+            x-kubernetes-validations:
+            - message: spec.volumeName and spec.sourceNode cannot be changed
+              rule: self.volumeName == oldSelf.volumeName && self.sourceNode == oldSelf.sourceNode
+          status:
+            nullable: true
+            properties:
+              completionTime:
+                description: When it reached a final state. The object is deleted a day later.
+                format: date-time
+                nullable: true
+                type: string
+              conditions:
+                description: Progressing, which is false while something stands in its way.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              message:
+                description: What it is doing or waiting for.
+                type: string
+              originalReplicaNumber:
+                description: The number of copies, which a move does not change.
+                format: int64
+                nullable: true
+                type: integer
+              percent:
+                description: How much has been copied.
+                format: int64
+                nullable: true
+                type: integer
+              state:
+                description: Submitted while it waits to begin, and Cancelled while it is being called off. Completed, Failed and Aborted are final.
+                enum:
+                - Submitted
+                - InProgress
+                - AddReplica
+                - SyncReplica
+                - PruneReplica
+                - Completed
+                - Failed
+                - Cancelled
+                - Aborted
+                - null
+                nullable: true
+                type: string
+              targetNode:
+                description: The node that was chosen.
+                type: string
+              volumes:
+                description: The volumes that move.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: LocalVolumeMigrate
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: resizepolicies.keelstone.io
+spec:
+  group: keelstone.io
+  names:
+    categories:
+    - keelstone
+    kind: ResizePolicy
+    plural: resizepolicies
+    singular: resizepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.resizeThreshold
+      name: resize
+      type: integer
+    - jsonPath: .spec.warningThreshold
+      name: until
+      type: integer
+    - jsonPath: .spec.nodePoolUsageLimit
+      name: pool
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Raises the requests of claims whose filesystems run short of bytes or inodes.
+        properties:
+          spec:
+            properties:
+              maxCapacityBytes:
+                description: It grows no larger than this.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              namespaceSelector:
+                description: The labels of the claim's namespace.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                    items:
+                      description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+              nodePoolUsageLimit:
+                description: It grows only as far as leaves at most this percentage of its pool promised.
+                format: int64
+                maximum: 100.0
+                minimum: 1.0
+                type: integer
+              pvcSelector:
+                description: The labels of the claim. Of several policies that match, one with this wins, then one with namespaceSelector, then one with storageClassSelector, then the first by name.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                    items:
+                      description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+              resizeThreshold:
+                description: A volume grows when this percentage of its bytes or inodes is in use.
+                format: int64
+                maximum: 100.0
+                minimum: 2.0
+                type: integer
+              storageClassSelector:
+                description: The labels of the claim's StorageClass.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                    items:
+                      description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+              warningThreshold:
+                description: It grows until the use is at this percentage. No warning is raised.
+                format: int64
+                maximum: 99.0
+                minimum: 1.0
+                type: integer
+            required:
+            - nodePoolUsageLimit
+            - resizeThreshold
+            - warningThreshold
+            type: object
+            x-kubernetes-validations:
+            - message: warningThreshold must be below resizeThreshold
+              rule: self.warningThreshold < self.resizeThreshold
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: Ready.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: ResizePolicy
         type: object
     served: true
     storage: true
