@@ -73,16 +73,28 @@ impl Space {
     /// Counts a volume that is placed, about to be, or found on disk.
     pub fn charge(&mut self, home: Home, thin: bool, size: Bytes) {
         self.volumes += 1;
-        let class = match home {
-            Home::Pool(class) => class,
-            Home::Disk(id) => return self.disks.retain(|disk| disk.id != id),
-        };
+        match home {
+            Home::Pool(class) => self.promise(class, thin, size),
+            Home::Disk(id) => self.disks.retain(|disk| disk.id != id),
+        }
+    }
+
+    /// Takes bytes of a pool, for a new volume or for one that grows.
+    pub fn promise(&mut self, class: PoolClass, thin: bool, size: Bytes) {
         let mut cost = size;
         if let Some(room) = self.thin.get_mut(&class).filter(|_| thin) {
             cost = room.limits.cost(size);
             (room.spare, cost) = (room.spare - cost, cost - room.spare);
         }
         self.pools.entry(class).and_modify(|free| *free = *free - cost);
+    }
+
+    /// Gives back a deleted volume's bytes. A thin pool never shrinks, so what a thin volume had stays in it.
+    pub fn release(&mut self, class: PoolClass, thin: bool, size: Bytes) {
+        match self.thin.get_mut(&class).filter(|_| thin) {
+            Some(room) => room.spare = room.spare + room.limits.cost(size),
+            None => drop(self.pools.entry(class).and_modify(|free| *free = *free + size)),
+        }
     }
 
     /// Takes the room for one volume. A whole disk is the smallest that fits, then the first by name.

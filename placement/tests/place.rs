@@ -5,10 +5,11 @@ mod support;
 use std::cmp::Reverse;
 
 use keelstone_api::Accessibility;
-use keelstone_model::{Bytes, Home, NodeName, PoolClass, Uuid, limits};
+use keelstone_model::{Bytes, Home, NodeName, PoolClass, ThinLimits, Uuid, limits};
 use keelstone_placement::Rejection::*;
 use keelstone_placement::{
-    Candidate, Demand, FreeDisk, Need, Pin, Placement, Planner, PodFit, Rejection, ResourceIds, Selector, Space, Unit,
+    Candidate, Demand, FreeDisk, Need, Pin, Placement, Planner, PodFit, Rejection, ResourceIds, Selector, Space,
+    ThinRoom, Unit,
 };
 use serde_json::json;
 use support::{RACK, ZONE, claim, class, config, name, node, object, set};
@@ -127,7 +128,8 @@ fn a_whole_disk_is_the_smallest_that_fits_and_then_the_first_by_name() {
 #[test]
 fn a_node_takes_no_more_than_the_limit_of_volumes() {
     let mut nodes = flat(&[Bytes::gib(100)]);
-    (1..limits::VOLUMES_PER_NODE).for_each(|_| nodes[0].space.charge(Home::Pool(PoolClass::Ssd), limits::EXTENT));
+    (1..limits::VOLUMES_PER_NODE)
+        .for_each(|_| nodes[0].space.charge(Home::Pool(PoolClass::Ssd), false, limits::EXTENT));
     assert!(chosen(&nodes, &unit(&[limits::EXTENT])).is_some());
     assert!(chosen(&nodes, &unit(&[limits::EXTENT; 2])).is_none());
 }
@@ -230,4 +232,65 @@ fn case_22_a_mirrored_volume_takes_the_lowest_free_resource_id() {
     ids.0.remove(&0);
     assert_eq!(ids.take(&settings(json!({}))), -1);
     assert_eq!([ids.take(&mirrored), ids.take(&settings(json!({"convertible": "true"})))], [0, 2]);
+}
+
+fn thin(size: Bytes) -> Unit {
+    Unit { demands: vec![Demand { need: Need::Thin(PoolClass::Ssd, size), copies: 1 }], ..Unit::default() }
+}
+
+/// A node whose volume group has `free` in extents, and whose thin pool has `room`.
+fn lvm(number: usize, free: Bytes, room: ThinRoom) -> Candidate {
+    let mut node = node(number, json!({}), free);
+    node.space.thin.insert(PoolClass::Ssd, room);
+    node
+}
+
+fn offered(nodes: &[Candidate], parameters: serde_json::Value) -> Bytes {
+    planner(nodes).offer(&class(parameters), &name(1)).expect("the class is good").1
+}
+
+#[test]
+fn cap_8_an_empty_thin_pool_that_fills_its_group_takes_thin_volumes_and_no_thick_ones() {
+    let nodes = [lvm(1, Bytes::ZERO, ThinRoom { spare: Bytes::gib(101), ..ThinRoom::default() })];
+    assert_eq!(chosen(&nodes, &unit(&[limits::EXTENT])), None);
+    assert_eq!(offered(&nodes, json!({"poolClass": "SSD"})), Bytes::ZERO);
+    let largest = offered(&nodes, json!({"poolClass": "SSD", "thin": "true"}));
+    assert!(largest > Bytes::gib(100) && largest < Bytes::gib(101), "{largest}");
+    assert_eq!(chosen(&nodes, &thin(largest)), Some(name(1)));
+    assert_eq!(chosen(&nodes, &thin(largest + limits::EXTENT)), None);
+}
+
+#[test]
+fn a_thin_volume_costs_its_share_and_takes_the_spare_room_before_free_extents() {
+    let limits = ThinLimits { overcommit: 200, ..ThinLimits::default() };
+    let mut planner = planner(&[lvm(1, Bytes::gib(10), ThinRoom { limits, spare: Bytes::gib(5), is_closed: false })]);
+    planner.commit("a", &thin(Bytes::gib(8)), &[name(1)]);
+    assert_eq!(free(&planner, 1), Bytes::gib(10));
+    planner.commit("b", &thin(Bytes::gib(8)), &[name(1)]);
+    // Half of 16Gi for data and 16Mi for metadata, of which 5Gi were there.
+    assert_eq!(free(&planner, 1), Bytes::gib(7) - Bytes::mib(16));
+    assert_eq!(reasons(&planner.place(&thin(Bytes::gib(13))), 0), [None]);
+    assert_eq!(reasons(&planner.place(&thin(Bytes::gib(14))), 0), [Some(NoSpace)]);
+}
+
+#[test]
+fn cap_9_a_thin_pool_past_its_threshold_takes_no_new_volumes_but_lets_its_own_grow() {
+    let closed = ThinRoom { spare: Bytes::gib(100), is_closed: true, ..ThinRoom::default() };
+    let nodes = [lvm(1, Bytes::gib(2), closed), lvm(2, Bytes::gib(2), ThinRoom::default())];
+    assert_eq!(reasons(&planner(&nodes).place(&thin(Bytes::gib(1))), 0), [Some(NoSpace), None]);
+    assert_eq!(offered(&nodes, json!({"poolClass": "SSD", "thin": "true"})), Bytes::ZERO);
+    assert_eq!(chosen(&nodes[..1], &unit(&[Bytes::gib(1)])), Some(name(1)));
+    assert!(nodes[0].space.free_to_grow(Need::Thin(PoolClass::Ssd, Bytes::ZERO)) > Bytes::gib(100));
+}
+
+#[test]
+fn a_draining_node_takes_nothing_even_when_it_is_chosen_and_offers_nothing() {
+    let (mut nodes, mut unit) = (flat(&[100, 10].map(Bytes::gib)), unit(&[Bytes::gib(1)]));
+    nodes[0].is_draining = true;
+    assert_eq!(reasons(&planner(&nodes).place(&unit), 0), [Some(Draining), None]);
+    assert_eq!(offered(&nodes, json!({"poolClass": "SSD"})), Bytes::ZERO);
+    for pin in [Pin::Named, Pin::Scheduled] {
+        unit.pins = vec![pin(name(1))];
+        assert_eq!(chosen(&nodes, &unit), None);
+    }
 }

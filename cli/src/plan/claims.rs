@@ -1,6 +1,6 @@
 //! What the controller would do for a lone claim.
 
-use keelstone_placement::{Held, Pin, Refusal, Unit, bound_to, read_selected_node, waits_for_pod};
+use keelstone_placement::{Pin, Refusal, Unit, bound_to, read_selected_node, waits_for_pod};
 
 use super::Outcome;
 use super::state::{Name, State, Volume, rejected};
@@ -42,9 +42,9 @@ impl State {
             outcome.explain(String::new(), &placement);
             return Some(Outcome { refusal: Some(placement.refusal()), ..outcome });
         };
-        let (source, is_whole_disk) = (format!("claim {}/{}", name.0, name.1), grant.disk.is_some());
+        let source = format!("claim {}/{}", name.0, name.1);
         self.planner.commit(&source, &unit, &nodes);
-        claim.volume = Some(Volume { source, held: Held { nodes, size: grant.size }, is_whole_disk });
+        claim.volume = Some(Volume::planned(source, nodes, grant.size, &wish.settings.class));
         Some(outcome)
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
-use keelstone_api::{LocalStorageNode, NodeFeature, NodeState};
-use keelstone_model::{Bytes, Invalid, NodeName, PoolClass, TOPOLOGY_KEY, Uuid, one_of};
-use keelstone_placement::{Candidate, FreeDisk, Planner, Space};
+use keelstone_api::{LocalStorageNode, NodeFeature, NodeState, ThinPoolSettings};
+use keelstone_model::{Bytes, Invalid, NodeName, PoolClass, TOPOLOGY_KEY, ThinLimits, Uuid, one_of};
+use keelstone_placement::{Candidate, FreeDisk, Planner, Space, ThinRoom};
 use kube::ResourceExt;
 
 #[derive(Default)]
@@ -15,6 +15,7 @@ pub(super) struct Nodes(BTreeMap<NodeName, Known>);
 struct Known {
     node: Option<Node>,
     is_agent_down: bool,
+    is_draining: bool,
     lacks: Vec<NodeFeature>,
     /// As its LocalStorageNode has it, before this plan.
     stated: Space,
@@ -28,8 +29,9 @@ impl Nodes {
         let known = Known {
             node: Some(node.clone()),
             is_agent_down: status.state != Some(NodeState::Ready),
+            is_draining: storage.is_some_and(|it| it.spec.drain),
             lacks: status.missing_features,
-            stated: storage.and_then(|it| space_of(it).ok()).unwrap_or_default(),
+            stated: storage.and_then(|it| space_of(it, it.thin_limits()).ok()).unwrap_or_default(),
         };
         known.tell(planner, &name, known.stated.clone());
         self.0.insert(name, known);
@@ -44,7 +46,9 @@ impl Nodes {
     }
 
     pub fn describe_storage(&mut self, planner: &mut Planner, storage: &LocalStorageNode) -> Result<(), Invalid> {
-        let (name, stated): (NodeName, _) = (storage.name_any().parse()?, space_of(storage)?);
+        // The controller would put the settings in force.
+        let limits = storage.spec.thin_pool.as_ref().map_or(Ok(storage.thin_limits()), ThinPoolSettings::limits)?;
+        let (name, stated): (NodeName, _) = (storage.name_any().parse()?, space_of(storage, limits)?);
         let (known, status) = (self.0.entry(name.clone()).or_default(), storage.status.clone().unwrap_or_default());
         let mut space = stated.clone();
         // What this plan has put there stays taken.
@@ -53,12 +57,16 @@ impl Nodes {
             for (class, bytes) in &mut space.pools {
                 *bytes = *bytes + free(left, class) - free(&known.stated, class);
             }
+            let spare = |space: &Space, class| space.thin.get(class).map_or(Bytes::ZERO, |room| room.spare);
+            for (class, room) in &mut space.thin {
+                room.spare = room.spare + spare(left, class) - spare(&known.stated, class);
+            }
             space.disks.retain(|disk| left.disks.contains(disk) || !known.stated.disks.contains(disk));
             space.volumes += left.volumes.saturating_sub(known.stated.volumes);
         }
         known.node.get_or_insert_with(|| ready_unless_said(Node::default(), &name));
         known.is_agent_down = status.state.is_some_and(|state| state != NodeState::Ready);
-        (known.lacks, known.stated) = (status.missing_features, stated);
+        (known.lacks, known.is_draining, known.stated) = (status.missing_features, storage.spec.drain, stated);
         known.tell(planner, &name, space);
         Ok(())
     }
@@ -67,7 +75,8 @@ impl Nodes {
 impl Known {
     fn tell(&self, planner: &mut Planner, name: &NodeName, space: Space) {
         let candidate = self.node.as_ref().map(|node| Candidate::new(name.clone(), node, !self.is_agent_down, space));
-        planner.set_node(name, candidate.map(|it| Candidate { lacks: self.lacks.clone(), ..it }));
+        let (lacks, is_draining) = (self.lacks.clone(), self.is_draining);
+        planner.set_node(name, candidate.map(|it| Candidate { lacks, is_draining, ..it }));
     }
 }
 
@@ -82,7 +91,7 @@ fn ready_unless_said(mut node: Node, name: &NodeName) -> Node {
     node
 }
 
-fn space_of(storage: &LocalStorageNode) -> Result<Space, Invalid> {
+fn space_of(storage: &LocalStorageNode, limits: ThinLimits) -> Result<Space, Invalid> {
     let of_disks = PoolClass::DISKS.map(|class| (format!("LocalDisk_Pool{class}"), (class, true)));
     let kinds = PoolClass::ALL.map(|class| (class.pool_name(), (class, false))).into_iter();
     let kinds: Vec<_> = kinds.chain(of_disks.iter().map(|(name, kind)| (name.as_str(), *kind))).collect();
@@ -95,6 +104,13 @@ fn space_of(storage: &LocalStorageNode) -> Result<Space, Invalid> {
         space.volumes += usize::try_from(pool.used_volume_count.min(1 << 20)).unwrap_or_default();
         if !has_disks {
             space.pools.insert(class, Bytes::from_api(pool.free_capacity_bytes));
+            if let Some(thin) = &pool.thin_pool {
+                if thin.spare_bytes < 0 {
+                    return Err(Invalid(format!("status.pools.{name}.thinPool.spareBytes: it cannot be negative")));
+                }
+                let (spare, is_closed) = (Bytes::from_api(thin.spare_bytes), !thin.closed.is_empty());
+                space.thin.insert(class, ThinRoom { limits, spare, is_closed });
+            }
             continue;
         }
         let disks = (0..).zip(&pool.disks).filter(|(_, it)| one_of(&it.state, &[("", ()), ("Available", ())]).is_ok());

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use keelstone_api::{MemberStatus, VolumeSet};
-use keelstone_model::{Bytes, PoolClass};
+use keelstone_model::Bytes;
 use keelstone_placement::{
-    Design, Held, Member, MemberClaim, Need, Placed, Placement, Reason, Refusal, class_name, was_member_of,
+    Design, Held, Member, MemberClaim, Need, Placed, Placement, Reason, Refusal, Space, class_name, was_member_of,
 };
 use kube::ResourceExt;
 
@@ -68,10 +68,9 @@ impl State {
             let claim = self.claims.entry(name).or_default();
             claim.object = Arc::new(member.new_claim(set, wanted));
             if claim.volume.is_none() {
-                let held =
-                    Held { nodes: member.nodes(), size: sizes.next().unwrap_or(wanted.wish.size.whole_extents()) };
+                let room = sizes.next().unwrap_or(settings.need(wanted.wish.size).size().whole_extents());
                 let source = format!("claim {namespace}/{}", wanted.name);
-                claim.volume = Some(Volume { source, held, is_whole_disk: settings.class.is_whole_disk });
+                claim.volume = Some(Volume::planned(source, member.nodes(), room, &settings.class));
                 (claim.pool, claim.copies, claim.rejected) =
                     (Some(settings.pool), Some(settings.copies), rejected.clone());
             }
@@ -87,14 +86,15 @@ impl State {
         let claim = self.claims.get_mut(name)?;
         let (pool, volume) = (claim.pool?, claim.volume.as_mut().filter(|it| it.held.size < wanted.wish.size)?);
         let more = wanted.wish.size.whole_extents() - volume.held.size;
-        let room = |node| self.planner.node(node).map_or(Bytes::ZERO, |it| it.space.free(Need::Pool(pool, more)));
+        let need = Need::in_pool(pool, volume.is_thin, more);
+        let room = |node| self.planner.node(node).map_or(Bytes::ZERO, |it| it.space.free_to_grow(need));
         if let Some(node) = volume.held.nodes.iter().find(|node| volume.is_whole_disk || room(node) < more) {
             let why = format!("node {node} has no room to grow {} by {more}", wanted.name);
             return Some(Refusal::new(Reason::Unplaceable, why));
         }
         volume.held.size = volume.held.size + more;
-        let held = volume.held.clone();
-        self.change_room(&held, pool, |free| free - more);
+        let (held, is_thin) = (volume.held.clone(), volume.is_thin);
+        self.change_room(&held, |space| space.promise(pool, is_thin, more));
         None
     }
 
@@ -108,14 +108,16 @@ impl State {
             self.planner.record(&volume.source, None);
             // A whole disk is free only once it has been wiped.
             if !volume.is_whole_disk {
-                self.change_room(&volume.held, pool, |free| free + volume.held.size);
+                self.change_room(&volume.held, |space| {
+                    space.release(pool, volume.is_thin, volume.held.size + volume.header)
+                });
             }
         }
     }
 
-    fn change_room(&mut self, held: &Held, pool: PoolClass, change: impl Fn(Bytes) -> Bytes) {
+    fn change_room(&mut self, held: &Held, change: impl Fn(&mut Space)) {
         for mut node in held.nodes.iter().filter_map(|name| self.planner.node(name).cloned()).collect::<Vec<_>>() {
-            node.space.pools.entry(pool).and_modify(|free| *free = change(*free));
+            change(&mut node.space);
             self.planner.set_node(&node.name.clone(), Some(node));
         }
     }

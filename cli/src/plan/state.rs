@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use keelstone_api::{AnyVolume, Backing, StorageConfig, VolumeSet};
-use keelstone_model::{NodeName, PoolClass};
+use keelstone_api::{AnyVolume, Backing, ClassParameters, StorageConfig, VolumeSet};
+use keelstone_model::{Bytes, NodeName, PoolClass};
 use keelstone_placement::{Design, Existing, Held, Placed, Placement, Planner, Refusal};
 use kube::ResourceExt;
 
@@ -46,6 +46,18 @@ pub(super) struct Volume {
     pub source: String,
     pub held: Held,
     pub is_whole_disk: bool,
+    pub is_thin: bool,
+    /// What encryption takes, beside the size that is held.
+    pub header: Bytes,
+}
+
+impl Volume {
+    /// One that the plan makes, in a room of this size.
+    pub fn planned(source: String, nodes: Vec<NodeName>, room: Bytes, class: &ClassParameters) -> Self {
+        let header = Bytes::header(class.secret.is_some());
+        let held = Held { nodes, size: room - header };
+        Self { source, held, is_whole_disk: class.is_whole_disk, is_thin: class.thin, header }
+    }
 }
 
 pub(super) fn rejected(placement: &Placement) -> Rc<BTreeMap<String, String>> {
@@ -67,13 +79,16 @@ impl State {
         for (object, volume) in snapshot.claims_and_volumes() {
             let mut claim = Claim { object: object.clone().into(), ..Claim::default() };
             if let Some((volume, held)) = volume.and_then(|volume| Some((volume, Held::of(volume)?))) {
-                claim.pool = volume.request().ok().and_then(|request| match request.backing {
+                let request = volume.request().ok();
+                claim.pool = request.as_ref().and_then(|request| match request.backing {
                     Backing::Pool(class) => class,
                     Backing::Disk(class) => Some(class),
                 });
                 claim.copies = Some(held.nodes.len());
                 let is_whole_disk = matches!(volume, AnyVolume::Disk(_));
-                claim.volume = Some(Volume { source: source_of(volume), held, is_whole_disk });
+                let is_thin = request.as_ref().is_some_and(|it| it.thin);
+                let header = Bytes::header(request.is_some_and(|it| it.secret.is_some()));
+                claim.volume = Some(Volume { source: source_of(volume), held, is_whole_disk, is_thin, header });
             }
             state.claims.insert(name_of(object), claim);
         }

@@ -190,3 +190,28 @@ fn a_claim_without_a_class_gets_the_default_and_other_provisioners_claims_are_le
     ]);
     assert_eq!((plan.nodes().as_str(), &plan.claims()[0]["name"]), ("n1", &json!("a")));
 }
+
+#[test]
+fn cap_8_and_9_thin_claims_go_by_the_thin_pool_its_ratio_and_its_thresholds() {
+    let thin = |pool| with(pools("n1", &[("SSD", 0)]), "/status/pools/LocalStorage_PoolSSD/thinPool", pool);
+    let roomy = thin(json!({"spareBytes": 11 * GIB}));
+    let cluster = Cluster::flat(1).and([roomy.clone(), class("local", json!({"thin": "true"}))]);
+    // Described again, the node keeps what the plan has put there.
+    assert_eq!(cluster.plan([claim("a", ""), roomy.clone(), claim("b", "")]).nodes(), "n1 Unplaceable");
+    assert_eq!(cluster.plan([class("local", json!({})), claim("a", "")]).nodes(), "Unplaceable");
+    let doubled = with(roomy, "/spec/thinPool/overProvisionRatio", json!("2"));
+    assert_eq!(cluster.plan([doubled, claim("a", ""), claim("b", ""), claim("c", "")]).nodes(), "n1 n1 Unplaceable");
+    let closed = thin(json!({"spareBytes": 11 * GIB, "closed": "it is 90% full"}));
+    assert_eq!(cluster.plan([closed, claim("a", "")]).rejected()["n1"], "NoSpace");
+
+    let sized = |size| set(1, 1, json!({"claims": [{"name": "data", "storageClassName": "local", "size": size}]}));
+    assert_eq!(cluster.plan([sized("5Gi"), sized("10Gi")]).error(), "");
+    assert_eq!(cluster.plan([sized("5Gi"), sized("12Gi")]).error(), "Unplaceable");
+}
+
+#[test]
+fn a_draining_node_gets_no_claim() {
+    let draining = with(pools("n1", &[("SSD", 200 * GIB)]), "/spec/drain", json!(true));
+    let plan = Cluster::flat(2).plan([draining, claim("data", "")]);
+    assert_eq!((plan.nodes().as_str(), &plan.rejected()["n1"]), ("n2", &json!("Draining")));
+}

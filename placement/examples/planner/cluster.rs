@@ -41,7 +41,8 @@ fn node(number: usize) -> Result<Candidate> {
     });
     let pools = [(PoolClass::Ssd, Bytes::gib(8000 + 10 * (number % 7) as u64))].into();
     let (labels, space) = (from_value(labels)?, Space { pools, ..Space::default() });
-    Ok(Candidate { name, labels, ready: true, cordoned: false, taints: Vec::new(), lacks: Vec::new(), space })
+    let (taints, lacks) = Default::default();
+    Ok(Candidate { name, labels, ready: true, cordoned: false, is_draining: false, taints, lacks, space })
 }
 
 impl Cluster {

@@ -104,7 +104,7 @@ fn no_required_rule_selector_domain_share_or_capacity_is_ever_broken() {
             let (mut pools, mut disks) = (node.space.pools.clone(), node.space.disks.len());
             for (_, need) in used.iter().filter(|(name, _)| **name == node.name) {
                 match *need {
-                    Need::Pool(class, size) => {
+                    Need::Pool(class, size) | Need::Thin(class, size) => {
                         let free = &mut pools.get_mut(&class).unwrap().0;
                         *free = free.checked_sub(size.whole_extents().0).expect("the pool has room");
                     }

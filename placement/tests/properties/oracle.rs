@@ -63,7 +63,8 @@ fn take(space: &mut Space, needs: &[Need]) -> Option<Bytes> {
     for &need in needs {
         space.volumes += 1;
         match need {
-            Need::Pool(class, size) => {
+            // These worlds have no thin pools, so a thin volume costs its size.
+            Need::Pool(class, size) | Need::Thin(class, size) => {
                 let free = space.pools.get_mut(&class)?;
                 free.0 = free.0.checked_sub(size.0.next_multiple_of(4 << 20))?;
                 left.insert(("pool", class), free.0);

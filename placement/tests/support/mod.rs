@@ -28,6 +28,7 @@ pub fn node(number: usize, labels: Value, free: Bytes) -> Candidate {
         labels: object(labels),
         ready: true,
         cordoned: false,
+        is_draining: false,
         taints: Vec::new(),
         lacks: Vec::new(),
         space: Space { pools: [(PoolClass::Ssd, free)].into(), ..Space::default() },
