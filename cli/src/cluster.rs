@@ -1,14 +1,16 @@
-//! Reading from the Kubernetes API, with each failure as one sentence.
+//! Talking to the Kubernetes API, with each failure as one sentence.
 
 use std::error::Error;
 use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use kube::api::ListParams;
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config, Resource};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::options::Access;
 
@@ -44,7 +46,7 @@ impl Cluster {
     }
 
     pub async fn get<K: Object>(&self, api: Api<K>, name: &str) -> Result<Option<K>> {
-        self.ask::<K, _>(api.get_opt(name)).await
+        self.ask::<K, _>("read", api.get_opt(name)).await
     }
 
     /// The objects of all namespaces that match a field selector, which may be empty.
@@ -52,7 +54,7 @@ impl Cluster {
         let api = Api::<K>::all(self.client.clone());
         let (mut all, mut parameters) = (Vec::new(), ListParams::default().fields(fields).limit(PAGE));
         loop {
-            let mut page = self.ask::<K, _>(api.list(&parameters)).await?;
+            let mut page = self.ask::<K, _>("read", api.list(&parameters)).await?;
             // They are most of an object's size.
             page.items.iter_mut().for_each(|object| object.meta_mut().managed_fields = None);
             all.extend(page.items);
@@ -63,7 +65,22 @@ impl Cluster {
         }
     }
 
-    async fn ask<K: Object, T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    pub async fn create<K: Object + Serialize>(&self, api: &Api<K>, object: &K, how: &PostParams) -> Result<()> {
+        self.ask::<K, _>("create", api.create(how, object)).await.map(drop)
+    }
+
+    /// A merge patch. Returns false if the object is gone, or no longer has the resourceVersion that the patch names.
+    pub async fn patch<K: Object>(&self, api: &Api<K>, name: &str, patch: &Value) -> Result<bool> {
+        let request = async {
+            match api.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await {
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(false),
+                result => result.map(|_| true),
+            }
+        };
+        self.ask::<K, _>("change", request).await
+    }
+
+    async fn ask<K: Object, T>(&self, verb: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let (server, kind) = (&self.server, K::plural(&()));
         let answer = tokio::time::timeout(PATIENCE, request).await.ok();
         answer.with_context(|| format!("the cluster at {server} did not answer within {PATIENCE:?}"))?.map_err(
@@ -72,9 +89,11 @@ impl Cluster {
                     anyhow!("the cluster at {server} does not accept your credentials; log in again")
                 }
                 kube::Error::Api(status) if status.code == 403 => {
-                    anyhow!("you lack the right to read {kind}: {}", status.message)
+                    // A quota or a terminating namespace forbids a write too.
+                    let who = if verb == "read" { "you lack the right" } else { "you are not allowed" };
+                    anyhow!("{who} to {verb} {kind}: {}", status.message)
                 }
-                kube::Error::Api(status) => anyhow!("cannot read {kind} from {server}: {}", status.message),
+                kube::Error::Api(status) => anyhow!("cannot {verb} {kind} at {server}: {}", status.message),
                 kube::Error::SerdeError(error) => {
                     anyhow!("cannot understand the {kind} at {server}; use the keelstone of its release: {error}")
                 }

@@ -4,11 +4,13 @@
 
 mod cluster;
 mod explain;
+mod forget;
 mod options;
 mod plan;
 mod snapshot;
 mod status;
 mod terminal;
+mod undelete;
 
 use std::fmt::Display;
 use std::process::ExitCode;
@@ -17,7 +19,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use keelstone_model::Invalid;
 pub use options::Options;
-use options::{Command, Format};
+use options::{Command, Format, NodeCommand};
 pub use plan::{Manifests, plan};
 use serde::Serialize;
 pub use snapshot::Snapshot;
@@ -58,6 +60,12 @@ fn execute(Options { access, command }: Options) -> Result<ExitCode> {
         Command::Explain { subject } => {
             let explained = async { explain::explain(&Cluster::connect(access).await?, &subject).await };
             terminal::print(runtime.block_on(explained)?)?;
+        }
+        Command::Undelete { deleted, new_name } => runtime.block_on(async {
+            undelete::undelete(&Cluster::connect(access).await?, &deleted, new_name.as_deref()).await
+        })?,
+        Command::Node(NodeCommand::Forget(options)) => {
+            runtime.block_on(async { forget::forget(&Cluster::connect(access).await?, &options).await })?;
         }
         Command::Crds => terminal::print(crds_yaml()?)?,
         Command::Completions { shell } => {

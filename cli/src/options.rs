@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use clap_complete::Shell;
-use keelstone_model::Invalid;
+use keelstone_model::{Invalid, object_name};
 
 use crate::explain::Subject;
+use crate::forget::Forget;
+use crate::undelete::Deleted;
 
-/// Shows the state of Keelstone in a Kubernetes cluster, and plans and explains placement.
+/// Shows the state of Keelstone in a Kubernetes cluster, plans and explains placement, and deals with lost and deleted volumes.
 #[derive(Debug, clap::Parser)]
 #[command(name = "keelstone", version)]
 pub struct Options {
@@ -66,6 +68,22 @@ pub(crate) enum Command {
         subject: Subject,
     },
 
+    /// Brings back a deleted claim whose volume is in the recycle bin, and waits until it is bound
+    #[command(after_help = "Exits with 0 once the claim is bound, 1 if it is refused, and 2 if it fails.")]
+    Undelete {
+        /// The claim, as pvc/NAME or NAMESPACE/NAME; or its volume, as volume/NAME or NAME
+        #[arg(value_name = "KIND/NAME")]
+        deleted: Deleted,
+
+        /// Another name for the claim, in the same namespace [default: the one it had]
+        #[arg(long = "as", value_name = "NAME", value_parser = object_name)]
+        new_name: Option<String>,
+    },
+
+    /// Acts on a node
+    #[command(subcommand)]
+    Node(NodeCommand),
+
     /// Prints this release's CustomResourceDefinitions as YAML
     Crds,
 
@@ -76,6 +94,13 @@ pub(crate) enum Command {
         #[arg(ignore_case = true)]
         shell: Shell,
     },
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum NodeCommand {
+    /// Gives up the volumes of a node that will not come back, so that onLost acts and deletions complete
+    #[command(after_help = "Exits with 0 if it is done, 1 if it is refused or declined, and 2 if it fails.")]
+    Forget(Forget),
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

@@ -30,24 +30,19 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub(crate) async fn read(cluster: &Cluster) -> Result<Self> {
+        let volumes = Self::read_volumes(cluster).await?;
+        let (nodes, storage_nodes, classes) = tokio::try_join!(cluster.list(""), cluster.list(""), cluster.list(""))?;
+        let (configs, policies, sets) = tokio::try_join!(cluster.list(""), cluster.list(""), cluster.list(""))?;
+        Ok(Self { nodes, storage_nodes, classes, configs, policies, sets, ..volumes })
+    }
+
+    /// Only the claims and the volumes.
+    pub(crate) async fn read_volumes(cluster: &Cluster) -> Result<Self> {
         let crd = cluster.get::<CustomResourceDefinition>(Api::all(cluster.client.clone()), VolumeSet::crd_name());
         ensure!(crd.await?.is_some(), "Keelstone is not installed in the cluster at {}", cluster.server);
-        let (nodes, storage_nodes, classes, configs, policies) =
-            tokio::try_join!(cluster.list(""), cluster.list(""), cluster.list(""), cluster.list(""), cluster.list(""))?;
-        let (sets, claims, persistent_volumes, pool_volumes, disk_volumes) =
-            tokio::try_join!(cluster.list(""), cluster.list(""), cluster.list(""), cluster.list(""), cluster.list(""))?;
-        Ok(Self {
-            nodes,
-            storage_nodes,
-            classes,
-            configs,
-            policies,
-            sets,
-            claims,
-            persistent_volumes,
-            pool_volumes,
-            disk_volumes,
-        })
+        let (claims, persistent_volumes, pool_volumes, disk_volumes) =
+            tokio::try_join!(cluster.list(""), cluster.list(""), cluster.list(""), cluster.list(""))?;
+        Ok(Self { claims, persistent_volumes, pool_volumes, disk_volumes, ..Self::default() })
     }
 
     pub(crate) fn volumes(&self) -> impl Iterator<Item = AnyVolume<'_>> {

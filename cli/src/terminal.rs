@@ -19,6 +19,14 @@ pub fn warn(text: &str) {
     let _ = writeln!(std::io::stderr(), "keelstone: {}", plain(text));
 }
 
+/// Anything but yes is no, and so is the end of the input.
+pub fn confirm(question: &str) -> Result<bool> {
+    print(format!("{question} [y/N] "))?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
+}
+
 /// Text from the cluster as one line that cannot steer the terminal.
 pub fn plain(text: &str) -> String {
     let shown = |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };

@@ -18,7 +18,7 @@ use crate::plan::{NAMES_SHOWN, State, name_of};
 use crate::terminal::{indented, plain};
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+pub enum Kind {
     Claim,
     Volume,
     Set,
@@ -26,8 +26,8 @@ enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct Subject {
-    kind: Kind,
-    name: String,
+    pub kind: Kind,
+    pub name: String,
 }
 
 impl FromStr for Subject {

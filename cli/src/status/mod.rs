@@ -12,8 +12,8 @@ use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_api::{
-    AnyVolume, LEASE, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, StorageConfig,
-    VolumePolicy, VolumeSet,
+    AnyVolume, LEASE, LocalDisk, LocalDiskClaim, LocalDiskVolume, LocalStorageNode, LocalVolume, LocalVolumeMigrate,
+    LocalVolumeSnapshot, LocalVolumeSnapshotRestore, ResizePolicy, StorageConfig, VolumePolicy, VolumeSet,
 };
 use kube::{Api, ResourceExt};
 use summary::Summary;
@@ -33,6 +33,10 @@ struct Snapshot {
     disk_claims: Vec<LocalDiskClaim>,
     pool_volumes: Vec<LocalVolume>,
     disk_volumes: Vec<LocalDiskVolume>,
+    snapshots: Vec<LocalVolumeSnapshot>,
+    moves: Vec<LocalVolumeMigrate>,
+    restores: Vec<LocalVolumeSnapshotRestore>,
+    resize_policies: Vec<ResizePolicy>,
     configs: Vec<StorageConfig>,
     policies: Vec<VolumePolicy>,
     sets: Vec<VolumeSet>,
@@ -64,7 +68,11 @@ pub async fn read(cluster: &Cluster) -> Result<Summary> {
         cluster.list(""),
         cluster.list("reason=ProvisioningFailed"),
     )?;
-    let (configs, policies, sets) = tokio::try_join!(
+    let (configs, policies, sets, snapshots, moves, restores, resize_policies) = tokio::try_join!(
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds),
+        list_if_defined(cluster, &crds),
         list_if_defined(cluster, &crds),
         list_if_defined(cluster, &crds),
         list_if_defined(cluster, &crds)
@@ -80,6 +88,10 @@ pub async fn read(cluster: &Cluster) -> Result<Summary> {
         disk_claims,
         pool_volumes,
         disk_volumes,
+        snapshots,
+        moves,
+        restores,
+        resize_policies,
         configs,
         policies,
         sets,

@@ -1,11 +1,12 @@
-//! What counts as wrong. Causes come before their effects: the installation, settings, nodes, disks, volumes, sets, claims.
+//! What counts as wrong. Causes come before their effects: the installation, settings, nodes, disks, volumes,
+//! snapshots, moves and restores, sets, claims.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use keelstone_api::{AnyVolume, LEASE, crd_gap};
+use keelstone_api::{AnyVolume, LEASE, OperationState, crd_gap};
 use keelstone_model::DRIVER;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -16,6 +17,8 @@ use super::summary::Leader;
 
 /// Until then, a new object without a status or a volume is just new.
 const ORDINARY_WAIT: SignedDuration = SignedDuration::from_secs(60);
+/// The conditions that are a problem when they are true.
+const ALARMS: [&str; 2] = ["ThinPoolClosed", "Unenforced"];
 /// Kubernetes sets it once a claim is due a volume.
 const PROVISIONER_ANNOTATION: &str = "volume.kubernetes.io/storage-provisioner";
 
@@ -41,7 +44,7 @@ impl Problem {
 }
 
 pub(super) fn find(snapshot: &Snapshot, leader: Option<&Leader>) -> Vec<Problem> {
-    let finders = [crds, settings, nodes, disks, disk_claims, volumes, sets, claims];
+    let finders = [crds, settings, nodes, disks, disk_claims, volumes, snapshots, operations, sets, claims];
     let sorted = finders.into_iter().flat_map(|finder| {
         let mut found = finder(snapshot);
         found.sort_by(|a, b| (a.kind, &a.reason, &a.claim, &a.name).cmp(&(b.kind, &b.reason, &b.claim, &b.name)));
@@ -70,9 +73,10 @@ fn crds(snapshot: &Snapshot) -> Vec<Problem> {
     keelstone_api::crds().into_iter().filter_map(gap).collect()
 }
 
-/// A problem for each condition that is false for a reason that is not `ordinary`.
+/// A problem for each condition that says something is wrong, for a reason that is not `ordinary`.
 fn unmet(kind: &'static str, name: &str, conditions: &[Condition], ordinary: &[&str]) -> Vec<Problem> {
-    let unmet = conditions.iter().filter(|it| it.status == "False" && !ordinary.contains(&it.reason.as_str()));
+    let is_bad = |it: &&Condition| it.status == "False" || (it.status == "True" && ALARMS.contains(&it.type_.as_str()));
+    let unmet = conditions.iter().filter(is_bad).filter(|it| !ordinary.contains(&it.reason.as_str()));
     let mut problems: Vec<_> = unmet.map(|it| Problem::new(kind, name, &it.reason, &it.message)).collect();
     problems.dedup_by(|a, b| a.reason == b.reason);
     problems
@@ -87,7 +91,15 @@ fn settings(snapshot: &Snapshot) -> Vec<Problem> {
         .policies
         .iter()
         .filter_map(|it| Some(("VolumePolicy", it.name_any(), &it.status.as_ref()?.conditions)));
-    configs.chain(policies).flat_map(|(kind, name, conditions)| unmet(kind, &name, conditions, &[])).collect()
+    let resize_policies = snapshot
+        .resize_policies
+        .iter()
+        .filter_map(|it| Some(("ResizePolicy", it.name_any(), &it.status.as_ref()?.conditions)));
+    configs
+        .chain(policies)
+        .chain(resize_policies)
+        .flat_map(|(kind, name, conditions)| unmet(kind, &name, conditions, &[]))
+        .collect()
 }
 
 fn sets(snapshot: &Snapshot) -> Vec<Problem> {
@@ -106,7 +118,7 @@ fn nodes(snapshot: &Snapshot) -> Vec<Problem> {
         return vec![Problem::new(KIND, "", "NoNodes", "no agent has reported; look at the agents' pods")];
     }
     let reported = snapshot.nodes.iter().filter_map(|node| Some((node.name_any(), node.status.as_ref()?)));
-    reported.flat_map(|(name, status)| unmet(KIND, &name, &status.conditions, &[])).collect()
+    reported.flat_map(|(name, status)| unmet(KIND, &name, &status.conditions, &["Draining"])).collect()
 }
 
 fn disks(snapshot: &Snapshot) -> Vec<Problem> {
@@ -116,7 +128,8 @@ fn disks(snapshot: &Snapshot) -> Vec<Problem> {
         // A disk that was never claimed may hold anything, as the system's own does.
         let mut conditions = status.conditions.clone();
         conditions.retain(|it| disk.spec.config.is_some() || it.type_ != "Ready");
-        let found = unmet("LocalDisk", &disk.name_any(), &conditions, &["Wiping", "NodeOffline"]);
+        let found =
+            unmet("LocalDisk", &disk.name_any(), &conditions, &["Wiping", "Joining", "Draining", "NodeOffline"]);
         problems.extend(found.into_iter().map(|problem| problem.affecting(&status.claim)));
     }
     problems
@@ -139,7 +152,14 @@ fn volumes(snapshot: &Snapshot) -> Vec<Problem> {
             AnyVolume::Disk(_) => "LocalDiskVolume",
         };
         let found = match volume.status() {
-            Some(status) => unmet(kind, volume.name(), &status.conditions, &["Deleting"]),
+            Some(status) => {
+                let mut found = unmet(kind, volume.name(), &status.conditions, &["Deleting", "Copying"]);
+                // That it is lost matters more than why, and sets it apart from one whose node is only silent.
+                if let Some(lost) = status.conditions.iter().find(|it| it.type_ == "Lost" && it.status == "True") {
+                    found.iter_mut().filter(|it| it.reason == lost.reason).for_each(|it| it.reason = "Lost".into());
+                }
+                found
+            }
             None if is_overdue(volume.metadata(), snapshot.now) => {
                 vec![Problem::new(kind, volume.name(), "NoStatus", "the controller has not written its status")]
             }
@@ -148,6 +168,29 @@ fn volumes(snapshot: &Snapshot) -> Vec<Problem> {
         problems.extend(found.into_iter().map(|problem| problem.affecting(claim_of(volume))));
     }
     problems
+}
+
+fn snapshots(snapshot: &Snapshot) -> Vec<Problem> {
+    let ordinary = ["Copying", "Deleting", "NodeOffline", "WaitingForAgent"];
+    let reported = snapshot.snapshots.iter().filter_map(|it| Some((it.name_any(), it.status.as_ref()?)));
+    reported.flat_map(|(name, status)| unmet("LocalVolumeSnapshot", &name, &status.conditions, &ordinary)).collect()
+}
+
+/// Moves and restores that have failed or are held up. Waiting for a pod to stop, or for their turn, is how they work.
+fn operations(snapshot: &Snapshot) -> Vec<Problem> {
+    let moves = snapshot
+        .moves
+        .iter()
+        .filter_map(|it| Some(("LocalVolumeMigrate", it.name_any(), &it.status.as_ref()?.operation)));
+    let restores = snapshot
+        .restores
+        .iter()
+        .filter_map(|it| Some(("LocalVolumeSnapshotRestore", it.name_any(), &it.status.as_ref()?.operation)));
+    let found = moves.chain(restores).flat_map(|(kind, name, status)| match status.state() {
+        OperationState::Failed => vec![Problem::new(kind, &name, "Failed", &status.message)],
+        _ => unmet(kind, &name, &status.conditions, &["InUse", "Busy"]),
+    });
+    found.collect()
 }
 
 fn claim_of(volume: AnyVolume<'_>) -> &str {

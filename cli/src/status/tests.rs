@@ -138,7 +138,7 @@ fn an_expired_released_or_missing_lease_is_no_leader() {
 fn missing_and_outdated_crds_and_no_agents_are_problems() {
     let mut snapshot = healthy(600);
     snapshot.nodes.clear();
-    snapshot.crds.pop();
+    snapshot.crds.retain(|crd| crd.spec.names.kind != "VolumeSet");
     let mut old = json!(snapshot.crds[0]);
     let fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
     old.pointer_mut(fields).unwrap().as_object_mut().unwrap().remove("thin");
@@ -206,4 +206,28 @@ fn text_from_the_cluster_cannot_steer_the_terminal() {
     let text = Summary::of(&snapshot).to_string();
     assert!(text.contains(r#"Odd\u{7}: LocalVolume pvc-é"\u{1b}[2J\n\u{202e} "#), "{text}");
     assert!(!text.contains(['\u{1b}', '\u{7}', '\u{202e}']));
+}
+
+#[test]
+fn failing_disks_closed_thin_pools_lost_volumes_and_failed_moves_are_problems_and_progress_is_not() {
+    let alarm = |kind, reason| {
+        let mut alarm = conditions(kind, reason)[0].take();
+        alarm["status"] = json!("True");
+        serde_json::from_value(alarm).unwrap()
+    };
+    let (mut snapshot, mut lost) = (healthy(600), volume("lost", "DataMissing"));
+    snapshot.nodes[0].status.as_mut().unwrap().conditions.push(alarm("ThinPoolClosed", "ThinPoolFull"));
+    lost.status.as_mut().unwrap().shared.conditions.push(alarm("Lost", "DataMissing"));
+    snapshot.pool_volumes.extend([lost, volume("clone", "Copying")]);
+    snapshot.pool_volumes[0].status.as_mut().unwrap().shared.conditions.push(alarm("Unenforced", "NoSpace"));
+    let reasons = [("a", "DiskFailing"), ("b", "Missing"), ("c", "Joining"), ("d", "Draining")];
+    snapshot.disks.extend(reasons.map(|(name, reason)| disk(name, "Bound", reason)));
+    let overflowed = json!({"conditions": conditions("Ready", "Overflowed")});
+    snapshot.snapshots.push(object("nightly", json!({"sourceVolume": "v"}), overflowed));
+    let held = |reason| json!({"state": "Submitted", "conditions": conditions("Progressing", reason)});
+    let moves = [("failed", json!({"state": "Failed"})), ("waits", held("InUse")), ("stuck", held("Unplaceable"))];
+    snapshot.moves = moves.map(|(name, it)| object(name, json!({"volumeName": "v", "sourceNode": "n"}), it)).into();
+    let expected = "ThinPoolFull node-1, DiskFailing a, Missing b, Lost pvc-lost, NoSpace pvc-data, \
+                    Overflowed nightly, Failed failed, Unplaceable stuck";
+    assert_eq!(problems(&snapshot).join(", "), expected);
 }

@@ -1,0 +1,71 @@
+//! `keelstone node forget`: says that a node's data will not come back.
+
+mod decide;
+#[cfg(test)]
+mod tests;
+
+use anyhow::{Result, ensure};
+use decide::{Affected, Holder};
+use keelstone_api::{FORGOTTEN_ANNOTATION, LocalDiskVolume, LocalStorageNode, LocalVolume, LocalVolumeSnapshot};
+use keelstone_model::{Invalid, NodeName};
+use kube::Api;
+use serde_json::json;
+
+use crate::cluster::{Cluster, Object};
+use crate::{Snapshot, terminal};
+
+#[derive(Debug, clap::Args)]
+pub struct Forget {
+    /// The node's name
+    #[arg(value_name = "NODE")]
+    node: NodeName,
+
+    /// Forgets only the volumes that are Lost. The node may then be online, as when it was rebuilt with blank disks
+    #[arg(long)]
+    only_lost: bool,
+
+    /// Shows what would be forgotten, and changes nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Does not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub async fn forget(cluster: &Cluster, options: &Forget) -> Result<()> {
+    let (node, affected) = (&options.node, find(cluster, options).await?);
+    if affected.is_empty() {
+        return terminal::print(format!("Node {node} has nothing left to forget.\n"));
+    }
+    terminal::print(decide::describe(node, &affected))?;
+    if options.dry_run {
+        return terminal::print("Nothing was changed.\n");
+    }
+    if !options.yes {
+        ensure!(terminal::confirm("Forget them?")?, Invalid("nothing was changed; answer yes, or give --yes".into()));
+        // The node may have come back while the question stood.
+        let is_same = find(cluster, options).await? == affected;
+        ensure!(is_same, Invalid(format!("node {node} has changed meanwhile, so nothing was done; run this again")));
+    }
+    for Affected { holder, name, .. } in &affected {
+        match holder {
+            Holder::PoolVolume => annotate::<LocalVolume>(cluster, name).await?,
+            Holder::DiskVolume => annotate::<LocalDiskVolume>(cluster, name).await?,
+            Holder::Snapshot => annotate::<LocalVolumeSnapshot>(cluster, name).await?,
+        }
+    }
+    terminal::print(format!("Forgot {} on node {node}.\n", affected.len()))
+}
+
+async fn find(cluster: &Cluster, Forget { node, only_lost, .. }: &Forget) -> Result<Vec<Affected>> {
+    let (snapshot, snapshots) = (Snapshot::read_volumes(cluster).await?, cluster.list("").await?);
+    let storage = cluster.get::<LocalStorageNode>(Api::all(cluster.client.clone()), node.as_str()).await?;
+    Ok(decide::decide(node, storage.as_ref(), snapshot.volumes(), &snapshots, *only_lost)?)
+}
+
+/// One that has gone meanwhile needs no forgetting.
+async fn annotate<K: Object>(cluster: &Cluster, name: &str) -> Result<()> {
+    let patch = json!({"metadata": {"annotations": {FORGOTTEN_ANNOTATION: "true"}}});
+    cluster.patch(&Api::<K>::all(cluster.client.clone()), name, &patch).await.map(drop)
+}

@@ -1,0 +1,75 @@
+use keelstone_api::{
+    AnyVolume, FORGOTTEN_ANNOTATION, LocalStorageNode, LocalVolume, LocalVolumeSnapshot, VolumeConfig,
+};
+use kube::ResourceExt;
+use serde_json::{Value, from_value, json};
+
+use super::decide::*;
+
+fn config(node: &str, claim: &str) -> VolumeConfig {
+    let replicas = from_value(json!([{"id": 1, "hostname": node, "ip": "", "primary": true}])).unwrap();
+    VolumeConfig { replicas, claim: claim.into(), ..VolumeConfig::default() }
+}
+
+fn volume(name: &str, node: &str, on_lost: &str, is_lost: bool) -> LocalVolume {
+    let spec =
+        json!({"requiredCapacityBytes": 1 << 30, "onLost": on_lost, "config": config(node, &format!("db/{name}"))});
+    let lost = json!({
+        "type": "Lost", "status": "True", "reason": "DataMissing", "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
+    let conditions: Value = is_lost.then_some(lost).into_iter().collect();
+    from_value(json!({"metadata": {"name": name}, "spec": spec, "status": {"conditions": conditions}})).unwrap()
+}
+
+fn volumes() -> Vec<LocalVolume> {
+    vec![
+        volume("kept", "n1", "Keep", false),
+        volume("member", "n1", "DeleteClaim", true),
+        volume("far", "n2", "Keep", true),
+    ]
+}
+
+fn forget(node: &str, state: Option<&str>, volumes: &[LocalVolume], only_lost: bool) -> Result<Vec<Affected>, String> {
+    let storage: Option<LocalStorageNode> =
+        state.map(|state| from_value(json!({"metadata": {}, "spec": {}, "status": {"state": state}})).unwrap());
+    let spec = from_value(json!({"sourceVolume": "kept", "config": config("n1", "")})).unwrap();
+    let (volumes, snapshots) = (volumes.iter().map(AnyVolume::Pool), [LocalVolumeSnapshot::new("nightly", spec)]);
+    decide(&node.parse().unwrap(), storage.as_ref(), volumes, &snapshots, only_lost).map_err(|why| why.to_string())
+}
+
+fn names(affected: Result<Vec<Affected>, String>) -> Vec<String> {
+    affected.unwrap().into_iter().map(|it| it.name).collect()
+}
+
+#[test]
+fn del_4_all_of_a_silent_node_is_shown_with_what_follows() {
+    let expected = "\
+Forgetting says that this data on node n1 will not come back:
+
+NAME     CLAIM      EFFECT
+kept     db/kept    it stays as Lost, and can be deleted
+member   db/member  its claim and pod are DELETED (onLost: DeleteClaim)
+nightly  -          the snapshot stays, and can be deleted
+
+";
+    for state in [Some("Offline"), None] {
+        assert_eq!(describe(&"n1".parse().unwrap(), &forget("n1", state, &volumes(), false).unwrap()), expected);
+    }
+}
+
+#[test]
+fn disk_11_of_a_node_that_is_online_only_the_lost_volumes_can_be_forgotten() {
+    let refusal = forget("n1", Some("Ready"), &volumes(), false).unwrap_err();
+    assert!(refusal.contains("is online") && refusal.contains("--only-lost forgets just the 1 "), "{refusal}");
+    assert!(forget("n1", Some("Ready"), &volumes()[..1], false).unwrap_err().contains("spec.drain"));
+    assert_eq!(names(forget("n1", Some("Ready"), &volumes(), true)), ["member"]);
+}
+
+#[test]
+fn a_mistyped_node_is_refused_and_nothing_is_forgotten_twice() {
+    assert!(forget("n9", None, &volumes(), false).unwrap_err().contains("knows no node n9"));
+    let mut volumes = volumes();
+    volumes[1].annotations_mut().insert(FORGOTTEN_ANNOTATION.into(), "true".into());
+    assert_eq!(names(forget("n1", Some("Offline"), &volumes, false)), ["kept", "nightly"]);
+}
