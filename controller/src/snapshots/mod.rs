@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use keelstone_api::{
-    Accessibility, LocalVolumeSnapshot, LocalVolumeSnapshotRestore, SourceCopy, VOLUME_FINALIZER, VolumeConfig,
-    VolumeReplica,
+    Accessibility, FORGOTTEN_ANNOTATION, LocalVolumeSnapshot, LocalVolumeSnapshotRestore, SourceCopy, VOLUME_FINALIZER,
+    VolumeConfig, VolumeReplica,
 };
-use keelstone_model::{Bytes, Home, Problem, VolumeName, limits};
+use keelstone_model::{Bytes, CopyState, Home, Problem, VolumeName, limits};
 use keelstone_placement::Need;
 use kube::ResourceExt;
 
@@ -126,6 +126,11 @@ impl Controller {
         let is_let_go = snapshot.metadata.deletion_timestamp.is_some() && !snapshot.spec.delete;
         if self.is_destroyed(placed) || (is_let_go && self.crds.is_some_and(|look| look.are_leaving)) {
             return self.remove_snapshot(snapshot);
+        }
+        let is_back = placed.report.as_ref().is_some_and(|report| report.state == CopyState::Ready);
+        if is_back && snapshot.annotations().contains_key(FORGOTTEN_ANNOTATION) {
+            self.update(&**snapshot, |it| drop(it.annotations_mut().remove(FORGOTTEN_ANNOTATION)));
+            return;
         }
         let (users, mut unmet) = (self.users_of(snapshot), None);
         if placed.can_be_ordered() {
