@@ -14,7 +14,7 @@ mod script;
 mod sets;
 mod workload;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -69,6 +69,8 @@ pub struct World {
     sets: Vec<Set>,
     /// What the controller sees when it looks at the CRDs.
     pub are_crds_leaving: bool,
+    /// The claims whose pods the controller has had deleted.
+    pub evicted: BTreeSet<String>,
     tally: Tally,
     /// The API version that was last checked.
     checked: u64,
@@ -122,6 +124,7 @@ impl World {
             apps,
             sets: Vec::new(),
             are_crds_leaving: false,
+            evicted: BTreeSet::new(),
             tally,
             checked: 0,
         };
@@ -256,6 +259,7 @@ impl World {
         running.controller.crds = Some(CrdLook { at: self.now, are_leaving: self.are_crds_leaving });
         let output = running.controller.step(self.now);
         running.writes.extend(output.writes);
+        self.evicted.extend(output.evictions.into_iter().map(|it| it.claim.name));
         self.controller = Some(running);
         self.send_down(output.messages)
     }

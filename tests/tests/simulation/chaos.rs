@@ -65,7 +65,16 @@ fn disk_8_names_that_shift_at_any_point_of_a_claim_never_lead_to_a_write_elsewhe
             _ => None,
         });
         let (id, name) = (Uuid::max(), offered.context("the disk is not reported")?);
-        let order = DiskOrder { id, version: Version(0), cluster: id, name, wipe: false, initialized: false };
+        let order = DiskOrder {
+            id,
+            version: Version(0),
+            cluster: id,
+            name,
+            wipe: false,
+            initialized: false,
+            pool: None,
+            drain: false,
+        };
 
         node.host.with(|machine| machine.operations_until_shift = Some(operations));
         for _ in 0..3 {

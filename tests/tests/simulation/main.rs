@@ -2,6 +2,8 @@
 
 mod chaos;
 mod deletion;
+mod growth;
+mod lost;
 mod prediction;
 mod sets;
 mod settings;

@@ -46,6 +46,10 @@ pub fn node_of<'a>(world: &'a World, claim: &str) -> &'a str {
     world.volume_of(claim)["spec"]["config"]["replicas"][0]["hostname"].as_str().unwrap_or_default()
 }
 
+pub fn volume_name(world: &World, claim: &str) -> String {
+    world.volume_of(claim)["metadata"]["name"].as_str().unwrap_or_default().into()
+}
+
 /// A field of the VolumeConfig of each of the three members.
 pub fn configs(world: &World, field: &str) -> Value {
     (0..3).map(|member| world.volume_of(&format!("data-db-0-{member}"))["spec"]["config"][field].clone()).collect()
