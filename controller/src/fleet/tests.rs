@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_model::{
-    Bytes, Digest, DiskReport, DiskState, Hardware, Page, PoolClass, Revised, Session, UpBody, Uuid, limits,
+    Bytes, Digest, DiskReport, DiskState, Hardware, Page, PoolClass, Report, Revised, Session, UpBody, Uuid, limits,
 };
 
 use super::*;
@@ -46,7 +46,7 @@ impl Rig {
         let hardware =
             Hardware { size: Bytes(1), class: PoolClass::Ssd, serial, wwn, location, vendor, model, protocol };
         let (name, links, state) = (format!("disk-{number}"), Vec::new(), DiskState::Blank);
-        let report = Report::Disk(DiskReport { name, path, links, major: 0, minor: 0, hardware, state });
+        let report = Report::Disk(DiskReport { name, path, links, major: 0, minor: 0, hardware, state, health: None });
         self.say(UpBody::Changed(Box::new(Revised { revision: 1, report })))
     }
 }
