@@ -1,14 +1,6 @@
 //! The CSI Controller service.
 
-use keelstone_api::{LocalVolume, VolumeState};
-use keelstone_tests::{PATIENCE, manifest::TOPOLOGY_KEY};
-use kube::{
-    Api,
-    api::{Patch, PatchParams, PostParams},
-    runtime::wait::await_condition,
-};
-use serde_json::json;
-use sha2::{Digest, Sha256};
+use keelstone_api::{LocalVolume, LocalVolumeSnapshot};
 use tonic::{Request, Response, Result, Status};
 
 use crate::csi::{
@@ -18,28 +10,13 @@ use crate::csi::{
     volume_capability::access_mode::Mode,
     *,
 };
-
-const DEFAULT_SIZE: i64 = 1 << 30;
-const SMALLEST_SIZE: i64 = 4 << 20;
+use crate::objects::{Objects, require};
 
 pub struct Adapter {
-    pub volumes: Api<LocalVolume>,
+    pub volumes: Objects<LocalVolume>,
+    pub snapshots: Objects<LocalVolumeSnapshot>,
     pub node: String,
     pub pool: String,
-}
-
-/// A CSI name is up to 128 arbitrary bytes, and a volume's name is a DNS label.
-fn volume_name(name: &str) -> String {
-    format!("csi-{:.40}", format!("{:x}", Sha256::digest(name)))
-}
-
-/// An id that this adapter cannot have issued names no volume, and must not reach a URL.
-fn issued(id: &str) -> bool {
-    id.strip_prefix("csi-").is_some_and(|hash| hash.len() == 40 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
-}
-
-fn require(present: bool, field: &str) -> Result<()> {
-    if present { Ok(()) } else { Err(Status::invalid_argument(format!("{field} is required"))) }
 }
 
 fn supported(capability: &VolumeCapability) -> bool {
@@ -54,32 +31,8 @@ fn supported(capability: &VolumeCapability) -> bool {
         )
 }
 
-fn unavailable(error: impl ToString) -> Status {
-    Status::unavailable(error.to_string())
-}
-
-/// Treats one HTTP status as success.
-fn tolerate<T>(code: u16, result: kube::Result<T>) -> Result<()> {
-    match result {
-        Err(kube::Error::Api(status)) if status.code == code => Ok(()),
-        other => other.map(drop).map_err(unavailable),
-    }
-}
-
-impl Adapter {
-    async fn wait(&self, name: &str, until: fn(Option<&LocalVolume>) -> bool) -> Result<Option<LocalVolume>> {
-        tokio::time::timeout(PATIENCE, await_condition(self.volumes.clone(), name, until))
-            .await
-            .map_err(|_| Status::deadline_exceeded(format!("see `kubectl describe lv {name}`")))?
-            .map_err(unavailable)
-    }
-}
-
-fn usable(volume: Option<&LocalVolume>) -> bool {
-    volume.is_some_and(|volume| {
-        volume.spec.config.as_ref().is_some_and(|config| config.initialized)
-            && volume.status.as_ref().is_some_and(|status| status.state == Some(VolumeState::Ready))
-    })
+fn refuse_parameters(are_none: bool) -> Result<()> {
+    if are_none { Ok(()) } else { Err(Status::invalid_argument("the adapter takes no parameters")) }
 }
 
 #[tonic::async_trait]
@@ -89,40 +42,16 @@ impl Controller for Adapter {
         require(!request.name.is_empty(), "name")?;
         require(!request.volume_capabilities.is_empty(), "volume_capabilities")?;
         require(request.volume_capabilities.iter().all(supported), "a single-node access mode")?;
-        if request.volume_content_source.is_some() || !request.parameters.is_empty() {
-            return Err(Status::invalid_argument("the adapter takes no content source and no parameters"));
-        }
+        refuse_parameters(request.parameters.is_empty())?;
         let range = request.capacity_range.unwrap_or_default();
-        let limit = if range.limit_bytes == 0 { i64::MAX } else { range.limit_bytes };
-        let wanted = if range.required_bytes == 0 { DEFAULT_SIZE.min(limit) } else { range.required_bytes };
-        let size = wanted.max(SMALLEST_SIZE);
-        if size > limit {
-            return Err(Status::out_of_range(format!("{size} bytes are needed, and the limit is {limit}")));
-        }
-
-        let name = volume_name(&request.name);
-        let spec =
-            json!({"poolName": self.pool, "requiredCapacityBytes": size, "accessibility": {"nodes": [self.node]}});
-        let spec = serde_json::from_value(spec).map_err(|error| Status::internal(error.to_string()))?;
-        tolerate(409, self.volumes.create(&PostParams::default(), &LocalVolume::new(&name, spec)).await)?;
-        let config = self.wait(&name, usable).await?.and_then(|volume| volume.spec.config);
-        let capacity_bytes = config.ok_or_else(|| unavailable("the volume vanished"))?.required_capacity_bytes;
-        if !(range.required_bytes..=limit).contains(&capacity_bytes) {
-            return Err(Status::already_exists(format!("{name} exists with {capacity_bytes} bytes")));
-        }
-        let topology = Topology { segments: [(TOPOLOGY_KEY.into(), self.node.clone())].into() };
-        let volume = Volume { capacity_bytes, volume_id: name, accessible_topology: vec![topology] };
+        let volume = self.make_volume(&request.name, range, request.volume_content_source).await?;
         Ok(Response::new(CreateVolumeResponse { volume: Some(volume) }))
     }
 
     async fn delete_volume(&self, request: Request<DeleteVolumeRequest>) -> Result<Response<DeleteVolumeResponse>> {
         let id = request.into_inner().volume_id;
         require(!id.is_empty(), "volume_id")?;
-        if issued(&id) {
-            let order = Patch::Merge(json!({"spec": {"delete": true}}));
-            tolerate(404, self.volumes.patch(&id, &PatchParams::default(), &order).await)?;
-            self.wait(&id, |volume| volume.is_none()).await?;
-        }
+        self.volumes.destroy(&id).await?;
         Ok(Response::new(DeleteVolumeResponse {}))
     }
 
@@ -133,9 +62,7 @@ impl Controller for Adapter {
         let ValidateVolumeCapabilitiesRequest { volume_id, volume_capabilities } = request.into_inner();
         require(!volume_id.is_empty(), "volume_id")?;
         require(!volume_capabilities.is_empty(), "volume_capabilities")?;
-        if !issued(&volume_id) || self.volumes.get_opt(&volume_id).await.map_err(unavailable)?.is_none() {
-            return Err(Status::not_found(format!("there is no volume {volume_id}")));
-        }
+        self.volumes.get(&volume_id).await?;
         let (confirmed, message) = if volume_capabilities.iter().all(supported) {
             (Some(Confirmed { volume_capabilities }), "")
         } else {
@@ -144,12 +71,55 @@ impl Controller for Adapter {
         Ok(Response::new(ValidateVolumeCapabilitiesResponse { confirmed, message: message.into() }))
     }
 
+    async fn controller_expand_volume(
+        &self,
+        request: Request<ControllerExpandVolumeRequest>,
+    ) -> Result<Response<ControllerExpandVolumeResponse>> {
+        let ControllerExpandVolumeRequest { volume_id, capacity_range } = request.into_inner();
+        require(!volume_id.is_empty(), "volume_id")?;
+        require(capacity_range.is_some(), "capacity_range")?;
+        let capacity_bytes = self.grow_volume(&volume_id, capacity_range.unwrap_or_default()).await?;
+        Ok(Response::new(ControllerExpandVolumeResponse { capacity_bytes, node_expansion_required: true }))
+    }
+
+    async fn create_snapshot(
+        &self,
+        request: Request<CreateSnapshotRequest>,
+    ) -> Result<Response<CreateSnapshotResponse>> {
+        let CreateSnapshotRequest { source_volume_id, name, parameters } = request.into_inner();
+        require(!name.is_empty(), "name")?;
+        require(!source_volume_id.is_empty(), "source_volume_id")?;
+        refuse_parameters(parameters.is_empty())?;
+        Ok(Response::new(CreateSnapshotResponse { snapshot: self.take_snapshot(&name, &source_volume_id).await? }))
+    }
+
+    async fn delete_snapshot(
+        &self,
+        request: Request<DeleteSnapshotRequest>,
+    ) -> Result<Response<DeleteSnapshotResponse>> {
+        let id = request.into_inner().snapshot_id;
+        require(!id.is_empty(), "snapshot_id")?;
+        self.snapshots.destroy(&id).await?;
+        Ok(Response::new(DeleteSnapshotResponse {}))
+    }
+
+    async fn list_snapshots(&self, request: Request<ListSnapshotsRequest>) -> Result<Response<ListSnapshotsResponse>> {
+        self.page_of_snapshots(request.get_ref()).await.map(Response::new)
+    }
+
     async fn controller_get_capabilities(
         &self,
         _: Request<ControllerGetCapabilitiesRequest>,
     ) -> Result<Response<ControllerGetCapabilitiesResponse>> {
-        let capabilities = [rpc::Type::CreateDeleteVolume, rpc::Type::SingleNodeMultiWriter]
-            .map(|kind| ControllerServiceCapability { rpc: Some(Rpc { r#type: kind.into() }) });
+        let capabilities = [
+            rpc::Type::CreateDeleteVolume,
+            rpc::Type::CreateDeleteSnapshot,
+            rpc::Type::ListSnapshots,
+            rpc::Type::CloneVolume,
+            rpc::Type::ExpandVolume,
+            rpc::Type::SingleNodeMultiWriter,
+        ]
+        .map(|kind| ControllerServiceCapability { rpc: Some(Rpc { r#type: kind.into() }) });
         Ok(Response::new(ControllerGetCapabilitiesResponse { capabilities: capabilities.into() }))
     }
 }

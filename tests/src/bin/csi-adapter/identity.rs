@@ -5,7 +5,7 @@ use tonic::{Request, Response, Result};
 
 use crate::csi::{
     identity_server::Identity,
-    plugin_capability::{Service, service::Type},
+    plugin_capability::{Service, Type, VolumeExpansion, service, volume_expansion},
     *,
 };
 
@@ -22,8 +22,12 @@ impl Identity for Adapter {
         &self,
         _: Request<GetPluginCapabilitiesRequest>,
     ) -> Result<Response<GetPluginCapabilitiesResponse>> {
-        let capabilities = [Type::ControllerService, Type::VolumeAccessibilityConstraints]
-            .map(|kind| PluginCapability { service: Some(Service { r#type: kind.into() }) });
+        let capabilities = [
+            Type::Service(Service { r#type: service::Type::ControllerService.into() }),
+            Type::Service(Service { r#type: service::Type::VolumeAccessibilityConstraints.into() }),
+            Type::VolumeExpansion(VolumeExpansion { r#type: volume_expansion::Type::Online.into() }),
+        ]
+        .map(|kind| PluginCapability { r#type: Some(kind) });
         Ok(Response::new(GetPluginCapabilitiesResponse { capabilities: capabilities.into() }))
     }
 
