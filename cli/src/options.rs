@@ -9,7 +9,7 @@ use crate::explain::Subject;
 use crate::forget::Forget;
 use crate::undelete::Deleted;
 
-/// Shows the state of Keelstone in a Kubernetes cluster, plans and explains placement, and deals with lost and deleted volumes.
+/// Shows the state of Keelstone in a cluster, plans and explains placement, and deals with lost and deleted volumes.
 #[derive(Debug, clap::Parser)]
 #[command(name = "keelstone", version)]
 pub struct Options {

@@ -1,4 +1,4 @@
-//! Serves LocalVolumes and their snapshots as a CSI Controller, so that conformance tools can make volumes for the Node service.
+//! Serves LocalVolumes and their snapshots as a CSI Controller, so that conformance tools can drive the Node service.
 //! Keelstone itself has no such service: its controller provisions straight from claims.
 
 mod controller;
