@@ -32,10 +32,12 @@ impl Loops {
         from_sysfs(&folder, state).map(Some)
     }
 
-    pub(super) fn attach(&self, image: &Path) -> HostResult<()> {
+    /// With no `sector` size, the kernel picks the smallest that allows direct I/O.
+    pub(super) fn attach(&self, image: &Path, sector: Option<u32>) -> HostResult<()> {
         let _one_at_a_time = self.attaching.lock().unwrap_or_else(PoisonError::into_inner);
         // `--nooverlap` looks for itself: two loops over one image would corrupt it.
-        run("losetup", &[&"--find", &"--nooverlap", &"--direct-io=on", &image])
+        let sector = format!("--sector-size={}", sector.unwrap_or(0));
+        run("losetup", &[&"--find", &"--nooverlap", &"--direct-io=on", &sector, &image])
     }
 }
 

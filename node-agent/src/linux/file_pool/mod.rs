@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use anyhow::{Context, bail, ensure};
-use keelstone_model::{Bytes, Uuid};
-use rustix::fs::{FallocateFlags, RenameFlags, fallocate, ioctl_ficlone, renameat_with, statvfs};
+use keelstone_model::{Bytes, Content, Uuid};
+use rustix::fs::{
+    AtFlags, FallocateFlags, RenameFlags, StatxFlags, fallocate, ioctl_ficlone, renameat_with, statvfs, statx,
+};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +68,16 @@ impl FilePool {
 
     pub(super) fn image(&self, label: &VolumeLabel) -> PathBuf {
         self.folder(label.id).join(image_name(label.copy))
+    }
+
+    /// A filesystem does not mount on sectors larger than those it was made on. XFS raises a file's alignment for direct
+    /// I/O once that has shared blocks, so the marker is asked, and such an image goes through the page cache.
+    fn sector_size(&self, label: &VolumeLabel) -> Option<u32> {
+        if label.filled.is_some() && matches!(label.content, Content::Formatted(_)) {
+            return Some(512); // it may come from a pool with smaller sectors
+        }
+        let marker = statx(rustix::fs::CWD, &self.marker, AtFlags::empty(), StatxFlags::DIOALIGN).ok()?;
+        Some(marker.stx_dio_offset_align).filter(|size| (512..=4096).contains(size))
     }
 
     fn away(&self) -> String {
@@ -229,7 +241,7 @@ impl Pool for &FilePool {
     }
 
     fn attach(&self, label: &VolumeLabel) -> HostResult<()> {
-        self.loops.attach(&self.image(label))
+        self.loops.attach(&self.image(label), self.sector_size(label))
     }
 
     fn stretch(&self, _: &VolumeLabel, device: &Device) -> HostResult<()> {
