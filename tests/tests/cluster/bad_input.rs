@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use keelstone_api::{LocalDiskClaim, LocalVolume};
-use keelstone_tests::{Cluster, claim, class, pod};
+use keelstone_api::{LocalDiskClaim, LocalStorageNode, LocalVolume};
+use keelstone_tests::{Cluster, claim, class, disk_claim, pod};
 use serde_json::json;
 
 use crate::support::*;
@@ -26,6 +26,8 @@ async fn a_bad_class_or_claim_stays_pending_with_the_cause_and_the_remedy() -> R
         ("small-xfs", (fs, "xfs"), ["xfs needs at least 300Mi", "use ext4"]),
         ("copies", ("replicaNumber", "2"), ["replicaNumber", "does not support more than one copy"]),
         ("no-pool", ("poolClass", "nvme"), ["in the NVMe pool", "3 NoSpace"]),
+        ("no-secret", ("encryptType", "LUKS"), ["encryptType needs a Secret", "set encryptSecret"]),
+        ("no-type", ("encryptSecret", "a/b"), ["nothing would be encrypted", "set encryptType"]),
     ];
     for (name, parameter, words) in classes {
         let class = c.create(class(&c.unique(name), &[parameter]).immediate()).await?;
@@ -38,7 +40,7 @@ async fn a_bad_class_or_claim_stays_pending_with_the_cause_and_the_remedy() -> R
         (claim("many", "32Mi").access_mode("ReadWriteMany"), ["ReadWriteMany is not supported", "use ReadWriteOnce"]),
         (claim("milli", "500m"), ["thousandths of a byte", "write 500Mi"]),
         (claim("huge", "5Ei"), ["the limit is 1Pi", "ask for less"]),
-        (clone, ["spec.dataSource", "does not support clones"]),
+        (clone, ["spec.dataSource", "claim unknown is not bound"]),
     ];
     for (claim, words) in claims {
         assert_refused(&c, &c.create(claim).await?, &words).await?;
@@ -57,14 +59,14 @@ async fn a_pod_with_a_claim_that_fits_nowhere_gets_none_of_its_volumes() -> Resu
 }
 
 #[tokio::test]
-async fn fields_of_features_that_this_release_lacks_are_refused() -> Result<()> {
+async fn fields_that_cannot_be_honoured_are_refused() -> Result<()> {
     let c = Cluster::shared().await?;
     let fields = [
         ("replicaNumber", json!(2)),
         ("convertible", json!(true)),
         ("volumeQoS", json!({"iops": "many"})),
         ("volumeEncrypt", json!({"enable": true})),
-        ("thinOrigin", json!({"originType": "volume", "originId": "x"})),
+        ("thinOrigin", json!({"originType": "tape", "originId": "x"})),
         ("poolName", json!("LocalStorage_PoolTape")),
         ("hostMount", json!({"fsType": "ntfs"})),
     ];
@@ -75,9 +77,6 @@ async fn fields_of_features_that_this_release_lacks_are_refused() -> Result<()> 
         assert!(text(&condition(&volume, "Accepted")["message"])?.contains(field), "{volume}");
         assert!(volume["spec"]["config"].is_null());
     }
-    let spec = json!({"nodeName": "node-1", "owner": "local-storage"});
-    let name = c.create(resource("LocalDiskClaim", &c.unique("lvm"), spec)).await?;
-    c.event::<LocalDiskClaim>(&name, &["InvalidSpec", "no LVM pools"]).await?;
     let spec = json!({"nodeName": "node-1", "owner": "reserved", "existingVolumeGroup": "vg"});
     let name = c.create(resource("LocalDiskClaim", &c.unique("group"), spec)).await?;
     c.event::<LocalDiskClaim>(&name, &["InvalidSpec", "spec.existingVolumeGroup"]).await?;
@@ -85,28 +84,41 @@ async fn fields_of_features_that_this_release_lacks_are_refused() -> Result<()> 
 }
 
 #[tokio::test]
-async fn the_schema_guards_the_config_and_a_resize_is_refused() -> Result<()> {
+async fn the_schema_guards_the_config() -> Result<()> {
     let c = Cluster::shared().await?;
     let tiny = resource("LocalVolume", &c.unique("tiny"), json!({"requiredCapacityBytes": 4 * MIB - 1}));
     assert!(format!("{:#}", c.create(tiny).await.unwrap_err()).contains("requiredCapacityBytes"));
 
-    let mut growing = class(&c.unique("grows"), &[]);
-    growing.0["allowVolumeExpansion"] = json!(true);
-    c.create(claim("data", "8Mi").class(&c.create(growing).await?).on("node-1")).await?;
+    c.create(claim("data", "8Mi").on("node-1")).await?;
     let name = c.bound("data").await?;
     state::<LocalVolume>(&c, &name, "Ready").await?;
     for config in [json!({"version": 0}), json!({"initialized": false}), json!(null)] {
         let error = c.patch::<LocalVolume>(&name, json!({"spec": {"config": config}})).await.unwrap_err();
         assert!(format!("{error:#}").contains("spec.config"), "{error:#}");
     }
+    c.finish().await
+}
 
-    c.patch::<PersistentVolumeClaim>("data", json!({"spec": {"resources": {"requests": {"storage": "1Gi"}}}})).await?;
-    c.event::<PersistentVolumeClaim>("data", &["VolumeResizeFailed", "stays at 8Mi"]).await?;
-    c.patch::<LocalVolume>(&name, json!({"spec": {"requiredCapacityBytes": GIB}})).await?;
-    let volume = reason::<LocalVolume>(&c, &name, "Accepted", "InvalidSpec").await?;
-    assert_eq!(
-        json!([volume["status"]["state"], volume["status"]["allocatedCapacityBytes"]]),
-        json!(["Ready", 8 * MIB])
-    );
+#[tokio::test]
+async fn without_device_mapper_lvm_and_encryption_are_refused_with_that_cause() -> Result<()> {
+    let c = Cluster::shared().await?;
+    let disk = c.new_disk("node-1", "45M").await?;
+    disk.attach(&[]).await?;
+    let (name, before) = (c.discovered(&disk).await?, checksum(&disk).await?);
+    let has_mapper = disk.node.run(&["cat", "/proc/misc"]).await?.contains("device-mapper");
+    let status = c.json::<LocalStorageNode>("node-1").await?["status"].to_string();
+    assert_eq!(status.contains("\"Encryption\""), !has_mapper, "{status}");
+    // The nodes share the machine's kernel, so where that has one, volume groups are left to the guests' tests.
+    if !has_mapper {
+        let mut lvm = disk_claim(&c.unique("lvm"), "node-1", &[&name]);
+        lvm["spec"]["owner"] = json!("local-storage");
+        let lvm = reason::<LocalDiskClaim>(&c, &c.create(lvm).await?, "Ready", "NoDisks").await?;
+        assert!(lvm["status"]["disks"].to_string().contains("its node has no device-mapper"), "{lvm}");
+        assert_eq!(checksum(&disk).await?, before);
+
+        let luks = class(&c.unique("luks"), &[("encryptType", "LUKS"), ("encryptSecret", "a/b")]).immediate();
+        c.create(claim("secret", "32Mi").class(&c.create(luks).await?)).await?;
+        assert_refused(&c, "secret", &["3 Unsupported", "its kernel lacks"]).await?;
+    }
     c.finish().await
 }

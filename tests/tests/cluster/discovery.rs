@@ -1,7 +1,7 @@
 //! Finding disks, and claiming only those that are blank and asked for.
 
 use anyhow::Result;
-use keelstone_api::{LocalDisk, LocalDiskClaim, LocalStorageNode};
+use keelstone_api::{LocalDisk, LocalDiskClaim};
 use keelstone_tests::node::Fault;
 use keelstone_tests::{Cluster, NODES, disk_claim};
 use serde_json::{Value, json};
@@ -122,7 +122,7 @@ async fn a_claim_that_fails_takes_no_later_disk_and_ends_with_its_object() -> Re
 }
 
 #[tokio::test]
-async fn a_claim_with_wipe_zeroes_a_disk_that_cannot_discard_and_drain_is_refused() -> Result<()> {
+async fn a_claim_with_wipe_zeroes_a_disk_that_cannot_discard_and_a_drain_releases_it() -> Result<()> {
     let c = Cluster::exclusive().await?;
     let disk = c.new_flaky_disk("node-1", "44M").await?;
     let file = disk.file().await?;
@@ -139,10 +139,6 @@ async fn a_claim_with_wipe_zeroes_a_disk_that_cannot_discard_and_drain_is_refuse
     assert_eq!(traces().await?, "0");
 
     c.patch::<LocalDisk>(&name, json!({"spec": {"drain": true}})).await?;
-    reason::<LocalDisk>(&c, &name, "Accepted", "InvalidSpec").await?;
-    for (drain, expected) in [(true, "InvalidSpec"), (false, "Accepted")] {
-        c.patch::<LocalStorageNode>("node-1", json!({"spec": {"drain": drain}})).await?;
-        reason::<LocalStorageNode>(&c, "node-1", "Accepted", expected).await?;
-    }
+    c.wait_json::<LocalDisk>(&name, "to be released", |it| it["status"]["claimState"] == "Released").await?;
     c.finish().await
 }

@@ -16,6 +16,17 @@ use crate::support::*;
 const CHART_FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart/files");
 /// The agents and the controllers, as docker-compose.yml publishes them.
 const PORTS: [u16; 5] = [19801, 19802, 19803, 19809, 19810];
+/// Served only where there is a thin pool, or a disk that has a health log.
+const NOT_ON_LOOP_DEVICES: [&str; 8] = [
+    "keelstone_thin_pool_data_bytes",
+    "keelstone_thin_pool_data_used_percent",
+    "keelstone_thin_pool_metadata_used_percent",
+    "keelstone_thin_pool_open",
+    "keelstone_disk_healthy",
+    "keelstone_disk_temperature_celsius",
+    "keelstone_disk_worn_percent",
+    "keelstone_disk_defects",
+];
 
 /// Each metric, with its labels.
 type Catalogue = BTreeSet<(String, BTreeSet<String>)>;
@@ -96,7 +107,7 @@ fn documented() -> Catalogue {
         let cells: Vec<_> = row.split('|').collect();
         quoted(cells[1]).into_iter().map(move |name| (name, quoted(cells[2])))
     });
-    metrics.collect()
+    metrics.filter(|(name, _)| !NOT_ON_LOOP_DEVICES.contains(&name.as_str())).collect()
 }
 
 fn metrics_named_in(text: &str) -> impl Iterator<Item = &str> {
@@ -182,7 +193,10 @@ async fn prometheus_sees_what_a_pod_does_and_every_query_has_data() -> Result<()
     .await?;
     let alerts = std::fs::read_to_string(format!("{CHART_FILES}/alerts.yaml"))?;
     for name in queries.iter().chain([&alerts]).flat_map(|text| metrics_named_in(text)) {
-        assert!(served.iter().any(|(known, _)| known == name), "{name} is not served");
+        assert!(
+            served.iter().any(|(known, _)| known == name) || NOT_ON_LOOP_DEVICES.contains(&name),
+            "{name} is not served"
+        );
     }
     drop(prometheus);
     c.finish().await

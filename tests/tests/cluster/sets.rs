@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use keelstone_api::{LocalStorageNode, LocalVolume, VolumeSet};
 use keelstone_tests::{Cluster, NODES, claim, pod};
 use serde_json::{Value, json};
@@ -123,12 +123,12 @@ async fn case_23_a_rollout_waits_for_each_agent() -> Result<()> {
     assert_eq!(edit(&c, json!({"taskID": "again"}), "Ready").await?["status"]["completedTaskID"], "again");
     assert!(configs(&c, "version").await?.iter().zip(&versions).all(|(new, old)| new.as_i64() > old.as_i64()));
 
-    // The agent holds a larger size without applying it, and the volume says so and still mounts.
     edit(&c, json!({"overrides": [{"match": {"member": 0}, "sizes": {"data": "32Mi"}}]}), "Ready").await?;
     assert_eq!(configs(&c, "requiredCapacityBytes").await?, [32 * MIB, 16 * MIB, 16 * MIB]);
-    let is_honest = |it: &Value| condition(it, "Unenforced")["message"].as_str().is_some_and(|it| it.contains("16Mi"));
-    c.wait_json::<LocalVolume>(&c.bound("data-db-0-0").await?, "to say that it has not grown", is_honest).await?;
+    let has_grown = |it: &Value| it["spec"]["capacity"]["storage"] == "32Mi";
+    c.wait_json::<PersistentVolume>(&c.bound("data-db-0-0").await?, "to have grown", has_grown).await?;
     c.running(&c.create(pod("app").mount("data-db-0-0", "/data")).await?).await?;
+    grown(&c, "app", "data-db-0-0", "32Mi").await?;
     c.finish().await
 }
 

@@ -5,7 +5,7 @@ use std::process::Output;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
-use keelstone_api::{LocalDisk, LocalDiskVolume, LocalStorageNode, LocalVolume};
+use keelstone_api::{LocalDisk, LocalDiskVolume, LocalStorageNode, LocalVolume, LocalVolumeSnapshot};
 use keelstone_tests::node::Disk;
 use keelstone_tests::{Cluster, NODES, Node, Object, PATIENCE, claim, class, eventually, pod, target_path};
 use serde_json::{Value, json};
@@ -161,4 +161,55 @@ pub async fn explains(c: &Cluster, subject: &str, words: &[&str]) -> Result<()> 
         Ok(())
     })
     .await
+}
+
+pub async fn xfs_class(c: &Cluster) -> Result<String> {
+    let mut class = class(&c.unique("xfs"), &[("csi.storage.k8s.io/fstype", "xfs")]);
+    class.0["allowVolumeExpansion"] = json!(true);
+    c.create(class).await
+}
+
+pub async fn resize(c: &Cluster, claim: &str, size: &str) -> Result<()> {
+    let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+    c.patch::<PersistentVolumeClaim>(claim, patch).await.map(drop)
+}
+
+/// Waits until a claim that the pod uses has this capacity, and shows no growth under way.
+pub async fn grown(c: &Cluster, pod: &str, claim: &str, size: &str) -> Result<()> {
+    eventually(&format!("{claim} to grow to {size}"), PATIENCE, async || {
+        let status = &c.json::<PersistentVolumeClaim>(claim).await?["status"];
+        if status["allocatedResourceStatuses"]["storage"] == "NodeResizePending" {
+            // Kubelet looks at a pod's claims when the pod changes, and otherwise only once a minute.
+            c.patch::<Pod>(pod, json!({"metadata": {"annotations": {"nudge": fastrand::u32(..).to_string()}}})).await?;
+        }
+        let is_over = status["allocatedResourceStatuses"].is_null() && status["conditions"].is_null();
+        ensure!(status["capacity"]["storage"] == size && is_over, "its status is {status}");
+        Ok(())
+    })
+    .await
+}
+
+pub async fn filesystem_bytes(c: &Cluster, pod: &str, path: &str) -> Result<u64> {
+    Ok(c.in_pod(pod).sh(r#"df -B1 --output=size "$1" | tail -n1"#, &[path]).await?.trim().parse()?)
+}
+
+/// Takes a LocalVolumeSnapshot, and waits until it is ready.
+pub async fn take_snapshot(c: &Cluster, name: &str, volume: &str) -> Result<String> {
+    let name = c.create(resource("LocalVolumeSnapshot", &c.unique(name), json!({"sourceVolume": volume}))).await?;
+    state::<LocalVolumeSnapshot>(c, &name, "Ready").await.map(|_| name)
+}
+
+pub async fn destroy_snapshot(c: &Cluster, name: &str) -> Result<()> {
+    c.patch::<LocalVolumeSnapshot>(name, json!({"spec": {"delete": true}})).await?;
+    c.gone::<LocalVolumeSnapshot>(name).await
+}
+
+/// The nodes whose pool has a copy of this volume or snapshot, whole or not.
+pub async fn holders(c: &Cluster, name: &str) -> Result<Vec<&'static str>> {
+    let mut nodes = Vec::new();
+    for node in NODES {
+        let found = c.node(node).sh(r#"grep -ls "\"$1\"" /var/lib/pool/*/label.json || true"#, &[name]).await?;
+        nodes.extend(found.lines().map(|_| node));
+    }
+    Ok(nodes)
 }
