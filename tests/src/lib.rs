@@ -1,6 +1,7 @@
 //! The harness that tests, the demo and the benchmarks use to drive the dev cluster. Internal to Keelstone.
 
 pub mod cluster;
+pub mod guest;
 pub mod manifest;
 pub mod metrics;
 pub mod node;

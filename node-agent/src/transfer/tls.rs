@@ -38,10 +38,12 @@ impl Identity {
         let made = rcgen::generate_simple_self_signed(["keelstone-agent".to_owned()])?;
         let (chain, key) =
             (vec![made.cert.der().clone()], PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into()));
-        let client = ClientConfig::builder_with_protocol_versions(&[&TLS13]);
-        let any = Arc::new(AnyKey(client.crypto_provider().signature_verification_algorithms));
+        #[expect(deprecated, reason = "ring is what the NATS client is built with")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let any = Arc::new(AnyKey(provider.signature_verification_algorithms));
+        let client = ClientConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[&TLS13])?;
         let client = client.dangerous().with_custom_certificate_verifier(any.clone());
-        let server = ServerConfig::builder_with_protocol_versions(&[&TLS13]);
+        let server = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13])?;
         let mut server = server.with_client_cert_verifier(any).with_single_cert(chain.clone(), key.clone_key())?;
         server.send_tls13_tickets = 0;
         Ok(Self {

@@ -78,6 +78,12 @@ impl Cluster {
         Self::open(connect().await?, "test", Access::Shared { _guard: ACCESS.read().await }).await
     }
 
+    /// For the guests' control plane. Each test there has nodes of its own, so nothing is cleaned up.
+    pub async fn of_guests() -> Result<Self> {
+        let client = client_for("dev/guests.kubeconfig").await.context("there are no guests: run `make guests`")?;
+        Self::open(client, "test", Access::Shared { _guard: ACCESS.read().await }).await
+    }
+
     /// For a program such as the demo. Removes what its earlier, interrupted runs left.
     pub async fn for_program(name: &str) -> Result<Self> {
         let cluster = Self::alone(name).await?;
@@ -168,12 +174,16 @@ impl Cluster {
     }
 }
 
+async fn client_for(kubeconfig: &str) -> Result<Client> {
+    let file = Kubeconfig::read_from(target_path(kubeconfig))?;
+    let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    config.proxy_url = None; // the API is on loopback, whatever the environment says
+    Ok(Client::try_from(config)?)
+}
+
 async fn connect() -> Result<Client> {
     let attempt = async {
-        let file = Kubeconfig::read_from(target_path("dev/kubeconfig"))?;
-        let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        config.proxy_url = None; // the API is on loopback, whatever the environment says
-        let client = Client::try_from(config)?;
+        let client = client_for("dev/kubeconfig").await?;
         // A test that runs now may be restarting the API server.
         if ACCESS.try_read().is_ok() && !DISTURBED.load(Ordering::SeqCst) {
             client.apiserver_version().await?;

@@ -1,0 +1,137 @@
+//! The QEMU guests of `make guests`: a real kernel with device-mapper, udev and disks that can be plugged and pulled.
+
+mod hardware;
+mod kubelet;
+mod pools;
+
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use keelstone_api::LocalStorageNode;
+pub use kubelet::Volume;
+pub use pools::Backend;
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+use crate::manifest::TOPOLOGY_KEY;
+use crate::service::Service;
+use crate::{Cluster, PATIENCE};
+
+static FREE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+static TURNS: Semaphore = Semaphore::const_new(0);
+static FIRST_USE: std::sync::Once = std::sync::Once::new();
+const COUNT: u8 = 2;
+
+/// A guest that one test has to itself, as a node that the cluster has never seen.
+pub struct Guest<'a> {
+    pub cluster: &'a Cluster,
+    pub node: String,
+    number: u8,
+    _turn: SemaphorePermit<'static>,
+}
+
+fn free<T>(edit: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    edit(&mut FREE.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+impl Drop for Guest<'_> {
+    fn drop(&mut self) {
+        free(|free| free.push(self.number));
+    }
+}
+
+impl<'a> Guest<'a> {
+    /// Waits for `N` guests, and gives them without disks or agents.
+    pub async fn lease<const N: usize>(cluster: &'a Cluster) -> Result<[Self; N]> {
+        FIRST_USE.call_once(|| {
+            free(|free| free.extend(1..=COUNT));
+            TURNS.add_permits(COUNT.into());
+        });
+        let (mut turns, mut guests) = (TURNS.acquire_many(N.try_into()?).await?, Vec::new());
+        while let Some(_turn) = turns.split(1) {
+            let number = free(Vec::pop).context("no guest is free")?;
+            guests.push(Self { cluster, node: cluster.unique(&format!("n{number}")), number, _turn });
+        }
+        for guest in &guests {
+            guest.reset().await?;
+        }
+        guests.try_into().or_else(|_| bail!("there are only {COUNT} guests"))
+    }
+
+    /// One guest, with its agent running.
+    pub async fn start(cluster: &'a Cluster) -> Result<Self> {
+        let [guest] = Self::lease(cluster).await?;
+        guest.install(&[]).await?;
+        Ok(guest)
+    }
+
+    async fn reset(&self) -> Result<()> {
+        self.power_on().await?;
+        // A test that failed may have left the kernel stuck.
+        if self.run(&["reinstall"]).await.is_err() {
+            self.cut_power().await?;
+            self.vm(&["discard"]).await?;
+            self.power_on().await?;
+            self.run(&["reinstall"]).await?;
+        }
+        self.discard_disks().await
+    }
+
+    /// Registers the node as kubelet would, and starts its agent with a file pool and these arguments.
+    pub async fn install(&self, arguments: &[&str]) -> Result<()> {
+        let node = self.node.as_str();
+        let metadata = json!({"name": node, "labels": {TOPOLOGY_KEY: node, "kubernetes.io/hostname": node}});
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        if self.cluster.api::<k8s_openapi::api::core::v1::Node>().get_opt(node).await?.is_none() {
+            self.cluster
+                .create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}))
+                .await?;
+        }
+        let kubectl = Service::new("guests-control-plane").shell();
+        let kubectl = kubectl.with(&["kubectl", "--kubeconfig=/pki/admin.kubeconfig", "--namespace=keelstone"]);
+        let ca = kubectl.run(&["get", "configmap", "keelstone-bus-ca", r"--output=jsonpath={.data.ca\.crt}"]).await?;
+        let create = kubectl.with(&["create", "token", "keelstone-agent", "--audience=bus.keelstone.io"]);
+        let token = create.run(&["--duration=4h", "--bound-object-kind=Node", "--bound-object-name", node]).await?;
+        let common = ["become", &ca, &token, "--node-name", node, "--file-pool=/var/lib/pool,size=2Gi"];
+        self.run(&["mkdir", "-p", "/var/lib/pool"]).await?;
+        self.run(&[&common, arguments].concat()).await?;
+        let is_ready = |it: &serde_json::Value| it["status"]["state"] == "Ready";
+        self.cluster.wait_json::<LocalStorageNode>(node, "to be Ready", is_ready).await.map(drop)
+    }
+
+    fn address(&self, port: u16) -> String {
+        format!("10.231.1.{}:{port}", 10 + self.number)
+    }
+
+    /// Runs a command that must succeed, and returns its output without the final newline.
+    pub async fn run(&self, argv: &[&str]) -> Result<String> {
+        let exchange = async {
+            let (mut stream, mut reply) = (TcpStream::connect(self.address(7000)).await?, Vec::new());
+            stream.write_all((argv.join("\0") + "\0").as_bytes()).await?;
+            stream.shutdown().await?;
+            stream.read_to_end(&mut reply).await?;
+            anyhow::Ok(String::from_utf8_lossy(&reply).into_owned())
+        };
+        let failed = || format!("in guest {}: {argv:?}", self.number);
+        let reply = timeout(PATIENCE, exchange).await.with_context(failed)?.with_context(failed)?;
+        let [errors, status, output] = reply.rsplitn(3, '\0').collect::<Vec<_>>()[..] else { bail!(failed()) };
+        ensure!(status == "0", "{} ended with status {status}: {errors}\n{output}", failed());
+        Ok(output.trim_end().to_owned())
+    }
+
+    /// Runs a fixed script under `bash -euo pipefail`, with `arguments` as `$1`, `$2` and so on.
+    pub async fn sh(&self, script: &'static str, arguments: &[&str]) -> Result<String> {
+        self.run(&[&["bash", "-euo", "pipefail", "-c", script, "script"], arguments].concat()).await
+    }
+
+    pub async fn log(&self) -> Result<String> {
+        self.run(&["cat", "/var/lib/node/agent.log"]).await
+    }
+
+    pub fn metrics_url(&self) -> String {
+        format!("http://{}/metrics", self.address(9808))
+    }
+}
