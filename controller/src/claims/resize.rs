@@ -55,7 +55,7 @@ impl Controller {
             let hindrance = placed.answer().and_then(|report| report.hindrance.clone());
             self.show_resize(bound, Some(asked), placed.obstacle().or(hindrance));
         } else if self.update(&**persistent, |it| set_size(&mut it.spec.get_or_insert_default().capacity, usable)) {
-            self.finish_resize(bound, asked);
+            self.finish_resize(bound);
         }
     }
 
@@ -74,11 +74,12 @@ impl Controller {
     }
 
     /// The device has grown. A filesystem is kubelet's turn, and a block volume is done.
-    fn finish_resize(&mut self, Bound { claim, placed, .. }: &Bound, asked: Bytes) {
+    fn finish_resize(&mut self, Bound { claim, placed, .. }: &Bound) {
         let state = claim.status.as_ref().and_then(|it| it.allocated_resource_statuses.as_ref()?.get(STORAGE));
-        let allocate = |status: &mut PersistentVolumeClaimStatus| set_size(&mut status.allocated_resources, asked);
+        // Kubelet copies this to the capacity, so with only what was asked the growth would never look finished.
+        let usable = placed.order.usable();
+        let allocate = |status: &mut PersistentVolumeClaimStatus| set_size(&mut status.allocated_resources, usable);
         if claim.spec.as_ref().is_some_and(|spec| spec.volume_mode.as_deref() == Some("Block")) {
-            let usable = placed.order.usable();
             self.inform(&Object::Claim(claim.clone()), "VolumeResizeSuccessful", &format!("it has grown to {usable}"));
             self.set_resize_status(claim, None, &[], |status| {
                 allocate(status);

@@ -34,7 +34,7 @@ async fn a_filesystem_and_a_block_volume_grow_in_use_and_never_shrink() -> Resul
     resize(&c, "data", "11Gi").await?;
     let stuck = resize_status(&c, "data", "ControllerResizeInProgress", "ControllerResizeError").await?;
     assert!(text(&condition(&stuck, "ControllerResizeError")["message"])?.contains("it stays at 320Mi"), "{stuck}");
-    resize(&c, "data", "520Mi").await?;
+    resize(&c, "data", "517Mi").await?;
     resize(&c, "raw", "30Mi").await?;
     grown(&c, "app", "data", "520Mi").await?;
     grown(&c, "app", "raw", "32Mi").await?;
