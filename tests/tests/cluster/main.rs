@@ -12,6 +12,7 @@ mod discovery;
 mod growth;
 mod identity;
 mod limits;
+mod lost;
 mod monitoring;
 mod mount_faults;
 mod mounts;

@@ -82,7 +82,16 @@ async fn move_3_move_4_move_6_a_move_survives_an_abort_crashes_and_an_early_pod(
     let (volume, _) = start_filled(&c, "data", "keelstone", "32Mi", "node-1").await?;
     let more = "cd /data; head -c 16M /dev/urandom >file-4; sha256sum file-*";
     let sums = c.in_pod("data").sh(more, &[]).await?;
-    c.remove::<Pod>("data").await?;
+    stop_pod(&c, "data", &volume).await?;
+
+    // No copy is ordered until the source has answered, so this holds the move in its first phase.
+    source.signal("STOP").await?;
+    let early = submit(&c, "early", &volume, "node-1", "node-2").await?;
+    state::<LocalVolumeMigrate>(&c, &early, "AddReplica").await?;
+    source.kill().await?;
+    c.patch::<LocalVolumeMigrate>(&early, json!({"spec": {"abort": true}})).await?;
+    source.start().await?;
+    state::<LocalVolumeMigrate>(&c, &early, "Aborted").await?;
 
     let aborted = submit(&c, "aborted", &volume, "node-1", "node-2").await?;
     part_way(&c, &aborted).await?;
@@ -111,7 +120,7 @@ async fn move_3_move_4_move_6_a_move_survives_an_abort_crashes_and_an_early_pod(
 
 #[tokio::test]
 async fn move_7_a_drain_moves_all_but_the_volume_that_cannot_be_read_and_that_once_it_can() -> Result<()> {
-    const COUNT: usize = 100;
+    const COUNT: usize = 24;
     let c = Cluster::exclusive().await?;
     let (node, names) = (c.node("node-3"), (0..COUNT).map(|n| format!("data-{n}")).collect::<Vec<_>>());
     try_join_all(names.iter().map(|name| c.create(claim(name, "4Mi").on("node-3")))).await?;

@@ -141,3 +141,34 @@ async fn del_5_fifty_snapshots_come_and_go_and_leave_nothing() -> Result<()> {
     free_becomes(&c, "node-1", POOL - 16 * MIB).await?;
     c.finish().await
 }
+
+#[tokio::test]
+async fn snap_4_a_restore_and_a_clone_that_are_deleted_half_way_leave_only_their_sources() -> Result<()> {
+    let c = Cluster::exclusive().await?;
+    let (_snapshotter, target) = (Snapshotter::start(&c).await?, c.node("node-2").agent());
+    target.restart_with(&[], &["--copy-rate=1Mi"]).await?;
+    start_filled(&c, "data", "keelstone", "64Mi", "node-1").await?;
+    let sums = c.in_pod("data").sh("cd /data; head -c 32M /dev/urandom >file-4; sha256sum file-*", &[]).await?;
+    volume_snapshot(&c, "then", "data", json!({})).await?;
+    let snapshot = json!({"apiGroup": GROUP, "kind": "VolumeSnapshot", "name": "then"});
+    let original = json!({"kind": "PersistentVolumeClaim", "name": "data"});
+
+    try_join_all([("restore", &snapshot), ("clone", &original)].map(async |(name, source)| {
+        c.create(filled_from(claim(name, "64Mi").on("node-2"), source)).await?;
+        let volume = format!("pvc-{}", text(&c.json::<PersistentVolumeClaim>(name).await?["metadata"]["uid"])?);
+        let has_begun = |it: &Value| it["status"]["copiedBytes"].as_u64() > Some(0);
+        c.wait_json::<LocalVolume>(&volume, "to be part-way", has_begun).await?;
+        c.remove::<PersistentVolumeClaim>(name).await?;
+        c.gone::<LocalVolume>(&volume).await
+    }))
+    .await?;
+    assert_eq!(c.node("node-2").run(&["ls", "/var/lib/pool"]).await?, "keelstone-pool.json");
+    free_becomes(&c, "node-1", POOL - 2 * 64 * MIB).await?;
+
+    target.restart_with(&[], &[]).await?;
+    c.create(filled_from(claim("again", "64Mi"), &snapshot)).await?;
+    start_pod(&c, "again", "node-2").await?;
+    assert_intact(&c, "again", &sums).await?;
+    c.remove::<VolumeSnapshot>("then").await?;
+    c.finish().await
+}
