@@ -4,6 +4,7 @@ export BASE ONLY PART
 # Cargo's build scripts have a PROFILE of their own.
 unexport PROFILE
 BUILT = $(or $(CARGO_TARGET_DIR),target)
+BENCHMARKS = $(or $(ONLY),$(if $(PART),provision,planner provision io))
 
 .PHONY: help up guests down demo test bench dist generate lint
 
@@ -26,16 +27,20 @@ demo: up ## Show a claim becoming a mounted volume, step by step
 test: ## Run every test, on a fresh dev cluster
 	@deploy/dev/test
 
-bench: ## Run the benchmarks on a release build [ONLY=planner|provision] [PART=single|burst|pod-start|memory]
-	$(if $(filter-out planner provision,$(ONLY)),$(error ONLY is planner or provision, not '$(ONLY)'))
-ifeq ($(filter provision,$(ONLY))$(PART),)
+bench: ## Run the benchmarks on a release build [ONLY=planner|provision|io] [PART=single|burst|pod-start|memory]
+	$(if $(filter-out planner provision io,$(ONLY)),$(error ONLY is planner, provision or io, not '$(ONLY)'))
+	$(if $(and $(PART),$(filter planner io,$(ONLY))),$(error only the provision benchmark has parts))
+ifneq ($(filter planner,$(BENCHMARKS)),)
 	@cargo run --release --package keelstone-placement --example planner
 endif
-ifneq ($(ONLY),planner)
+ifneq ($(filter provision,$(BENCHMARKS)),)
 	@deploy/dev/up release
 	@$(BUILT)/release/bench $${PART:+--part "$$PART"}
-else
-	$(if $(PART),$(error the planner's benchmark has no parts))
+endif
+ifneq ($(filter io,$(BENCHMARKS)),)
+	@deploy/dev/up release
+	@deploy/guests/up release
+	@$(BUILT)/release/bench io
 endif
 
 dist: PROFILE = release

@@ -35,7 +35,10 @@ fn columns(crd: &Value) -> String {
 #[test]
 fn all_kinds_have_their_short_names_and_only_sets_have_a_namespace() {
     let names: Vec<_> = generated().iter().map(|crd| crd["spec"]["names"]["shortNames"][0].clone()).collect();
-    assert_eq!(names[..11], ["lv", "ldv", "ld", "ldc", "lsn", "scfg", "vpol", "vset", "lvs", "lvsrestore", "lvmigrate"]);
+    assert_eq!(
+        names[..11],
+        ["lv", "ldv", "ld", "ldc", "lsn", "scfg", "vpol", "vset", "lvs", "lvsrestore", "lvmigrate"]
+    );
     for crd in generated() {
         assert_eq!(crd["spec"]["scope"] == "Namespaced", crd["spec"]["names"]["kind"] == "VolumeSet");
     }

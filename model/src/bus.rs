@@ -25,6 +25,7 @@ impl<T> Envelope<T> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "most messages are of the large kind")]
 pub enum Down {
     /// Only the session whose reports the controller has read may act on an order.
     Order { session: Session, order: Order },

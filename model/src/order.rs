@@ -9,6 +9,7 @@ use crate::{Bytes, FsKind, Invalid, PoolClass, ThinLimits, Version, VolumeName, 
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "nearly all orders are for volumes")]
 pub enum Order {
     Volume(VolumeOrder),
     Disk(DiskOrder),

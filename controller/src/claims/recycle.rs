@@ -42,7 +42,8 @@ impl Controller {
                 .map(|time| self.date().0.saturating_add(time).unwrap_or(Timestamp::MAX)),
         };
         let (key, value) = match date {
-            _ if placed.is_none_or(|placed| placed.object.is_condemned()) => (EXPIRED_ANNOTATION, "true".into()),
+            // A volume without an object may be one that a restore has not brought back yet.
+            _ if placed.is_some_and(|placed| placed.object.is_condemned()) => (EXPIRED_ANNOTATION, "true".into()),
             Ok(date) if until.is_none() => (DELETE_AFTER_ANNOTATION, format!("{date:.0}")),
             Ok(date) if self.is_past(date) => (EXPIRED_ANNOTATION, "true".into()),
             Ok(_) => return true,

@@ -32,6 +32,9 @@ impl Controller {
             Submitted if is_aborted => Stage::at(Aborted, "nothing has moved"),
             Submitted => self.begin_move(&migrate, &mut status).unwrap_or_else(Stage::failed),
             AddReplica | SyncReplica if is_aborted => Stage::at(Cancelled, "the new copies are being deleted"),
+            PruneReplica if is_aborted && self.is_stranded(&status) => {
+                Stage::at(Cancelled, "the new copies are being deleted")
+            }
             _ => self.watch_move(&status),
         };
         if migrate.state() != stage.state || stage.note.is_err() {
@@ -40,6 +43,14 @@ impl Controller {
         }
         status.operation = self.operation_status(&object, &status.operation, stage);
         self.update_status(&*migrate, |it| it.status = Some(status));
+    }
+
+    /// The target went away before any volume was handed to it, so the sources are still the only copies in use.
+    fn is_stranded(&mut self, status: &LocalVolumeMigrateStatus) -> bool {
+        let Ok(target) = status.target_node.parse::<NodeName>() else { return false };
+        let volumes: Vec<Placed> = status.volumes.iter().filter_map(|name| self.placed_volume(name)).collect();
+        self.fleet.live(&target).is_none()
+            && volumes.iter().all(|volume| volume.node != target && !self.await_write(&volume.object.key()))
     }
 
     fn watch_move(&mut self, status: &LocalVolumeMigrateStatus) -> Stage {

@@ -97,14 +97,14 @@ mod tests {
 
     #[test]
     fn format_1_entries_open_whole() {
-        for name in ["volume.json", "disk.json"] {
+        for name in ["volume.json", "disk.json", "pool-disk.json", "snapshot.json"] {
             let stored = fs::read(Path::new(FIXTURES).join(name)).unwrap();
             let (_state, ledger) = ledger_with(name, &stored);
             let entry = ledger.read().unwrap().remove(0);
             ledger.store(&entry).unwrap();
             let json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
             assert_eq!(json(&fs::read(ledger.path(entry.order.id())).unwrap()), json(&stored));
-            if let Order::Volume(order) = &entry.order {
+            if let (Order::Volume(order), "volume.json") = (&entry.order, name) {
                 assert_eq!((order.name.as_str(), order.size), ("pvc-1", Bytes::gib(1)));
                 assert!(entry.mounts.values().any(|intent| matches!(intent, Intent::Publish { read_only: true, .. })));
             }

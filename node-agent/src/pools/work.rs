@@ -9,7 +9,7 @@ use super::chores::{Subject, Task, review};
 use super::{Group, Logical, PoolDisk, PoolSetup, capacity};
 use crate::disks::open_claimed;
 use crate::host::{Device, Host, HostResult, Lvm, OpenDisk, OpenMode};
-use crate::labels::{DiskLabel, VolumeLabel};
+use crate::labels::{DiskLabel, Tenancy, VolumeLabel};
 
 /// What is left then waits for the next survey.
 const MOST_TASKS: usize = 16;
@@ -81,6 +81,8 @@ fn perform(host: &dyn Host, lvm: &dyn Lvm, setup: &PoolSetup, task: &Task) -> Ho
             lvm.join(disk.id, &partition.device, *group)?;
             tracing::info!("{} has joined the {} pool", label.name, setup.class);
         }
+        // A survey may begin before the last one's label has been read back.
+        Task::Relabel(disk, state) if is_labelled(host, disk, state) => {}
         Task::Relabel(disk, state) => {
             let (open, label) = open_as_found(host, disk, OpenMode::Exclusive)?;
             open.write_label(&label.with_state(state.clone()))?;
@@ -89,6 +91,11 @@ fn perform(host: &dyn Host, lvm: &dyn Lvm, setup: &PoolSetup, task: &Task) -> Ho
         Task::Wipe(id) => return Ok(host.pool(setup).remove(*id)?.map_or(Bytes::ZERO, |wiping| wiping.written)),
     }
     Ok(Bytes::ZERO)
+}
+
+fn is_labelled(host: &dyn Host, disk: &PoolDisk, state: &Tenancy) -> bool {
+    let opened = disk.found.as_ref().and_then(|found| open_claimed(host, &found.device, disk.id, OpenMode::Read).ok());
+    opened.is_some_and(|(_, label)| label.state == *state)
 }
 
 fn open_as_found<'a>(

@@ -187,7 +187,7 @@ impl Agent {
     /// The controller does the accounting. This is the last guard, for when it acts on old news.
     pub(super) fn objection_to_creating(&self, order: &VolumeOrder) -> Option<Problem> {
         let others: Vec<_> = self.others_than(order).collect();
-        if others.iter().any(|name| *name == Some(&order.name)) {
+        if others.contains(&Some(&order.name)) {
             let why = "the node still holds the data of an earlier volume with this name; use another name";
             return Some(Problem::new("NameInUse", why));
         }

@@ -10,6 +10,7 @@ use std::sync::{
     Mutex, PoisonError,
     atomic::{AtomicBool, Ordering},
 };
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 pub use control::{CONTROLLER_PORTS, NAMESPACE, NATS_PORTS};
@@ -23,7 +24,7 @@ pub use objects::Object;
 use serde_json::json;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::{Node, node::Disk, shell::Shell, target_path};
+use crate::{Node, PATIENCE, node::Disk, shell::Shell, target_path};
 
 static ACCESS: RwLock<()> = RwLock::const_new(());
 /// Set while an exclusive test runs, and left set if it fails, so that the next test repairs the cluster first.
@@ -47,6 +48,7 @@ struct Made {
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
+    patience: Duration,
     made: Mutex<Made>,
     access: Access,
 }
@@ -81,7 +83,8 @@ impl Cluster {
     /// For the guests' control plane. Each test there has nodes of its own, so nothing is cleaned up.
     pub async fn of_guests() -> Result<Self> {
         let client = client_for("dev/guests.kubeconfig").await.context("there are no guests: run `make guests`")?;
-        Self::open(client, "test", Access::Shared { _guard: ACCESS.read().await }).await
+        let cluster = Self::open(client, "test", Access::Shared { _guard: ACCESS.read().await }).await?;
+        Ok(Self { patience: crate::guest::PATIENCE, ..cluster })
     }
 
     /// For a program such as the demo. Removes what its earlier, interrupted runs left.
@@ -101,7 +104,7 @@ impl Cluster {
 
     async fn open(client: Client, purpose: &str, access: Access) -> Result<Self> {
         let namespace = format!("{purpose}-{:06x}", fastrand::u32(..1 << 24));
-        let cluster = Self { client, namespace, made: Mutex::default(), access };
+        let cluster = Self { client, namespace, patience: PATIENCE, made: Mutex::default(), access };
         let metadata = json!({"name": cluster.namespace, "labels": {PURPOSE_LABEL: purpose}});
         cluster.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
         // Pods are refused until it exists.

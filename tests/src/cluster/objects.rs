@@ -16,7 +16,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::Cluster;
-use crate::{PATIENCE, eventually};
+use crate::eventually;
 
 /// Lets one function serve both cluster-scoped and namespaced kinds.
 pub trait Scope: Sized {
@@ -133,7 +133,7 @@ impl Cluster {
     }
 
     async fn watch<K: Object, T>(&self, name: &str, what: &str, judge: impl Fn(Option<&K>) -> Option<T>) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.patience;
         let mut changes = pin!(watch_object(self.api::<K>(), name).default_backoff());
         let mut last = String::from("nothing");
         while let Ok(Some(change)) = timeout_at(deadline, changes.next()).await {
@@ -150,7 +150,7 @@ impl Cluster {
             };
         }
         let events = self.events::<K>(name).await?.join("\n");
-        bail!("waited {PATIENCE:?} for {} {name} {what}. Last seen:\n{last}\nEvents:\n{events}", K::kind(&()))
+        bail!("waited {:?} for {} {name} {what}. Last seen:\n{last}\nEvents:\n{events}", self.patience, K::kind(&()))
     }
 
     /// The object's events, oldest first, each as `<type> <reason>: <message>`.
@@ -171,7 +171,7 @@ impl Cluster {
 
     /// Waits for an event that contains all these words, and returns it.
     pub async fn event<K: Object>(&self, name: &str, words: &[&str]) -> Result<String> {
-        eventually(&format!("an event on {} {name} with {words:?}", K::kind(&())), PATIENCE, async || {
+        eventually(&format!("an event on {} {name} with {words:?}", K::kind(&())), self.patience, async || {
             let events = self.events::<K>(name).await?;
             let found = events.iter().find(|event| words.iter().all(|word| event.contains(word)));
             found.cloned().with_context(|| format!("its events are {events:#?}"))

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 use keelstone_api::LocalDisk;
 
-use super::Guest;
+use super::{Guest, PATIENCE};
+use crate::eventually;
 use crate::service::Service;
 use crate::shell::Shell;
-use crate::{PATIENCE, eventually};
 
 impl Guest<'_> {
     fn container(&self) -> Shell {
@@ -25,8 +25,8 @@ impl Guest<'_> {
 
     pub async fn power_on(&self) -> Result<()> {
         self.container().run(&["daemon", "start", "qemu"]).await.context("there are no guests: run `make guests`")?;
-        let answers = async || tokio::time::timeout(PATIENCE / 12, self.run(&["true"])).await?;
-        eventually("the guest to boot", 3 * PATIENCE, answers).await.map(drop)
+        let answers = async || tokio::time::timeout(PATIENCE / 20, self.run(&["true"])).await?;
+        eventually("the guest to boot", PATIENCE, answers).await.map(drop)
     }
 
     /// The serial number of this test's disk of that name.

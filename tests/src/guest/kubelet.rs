@@ -9,9 +9,9 @@ use tonic::transport::Channel;
 use wire::node_client::NodeClient;
 use wire::volume_capability::{AccessMode, AccessType, BlockVolume, MountVolume, access_mode::Mode};
 
-use super::Guest;
+use super::{Guest, PATIENCE};
+use crate::eventually;
 use crate::manifest::Claim;
-use crate::{PATIENCE, eventually};
 
 #[allow(dead_code, reason = "only some of the calls are made")]
 mod wire {
@@ -103,11 +103,10 @@ impl Volume<'_> {
     /// Waits until mounting fails with these words, and fails if it succeeds.
     pub async fn refuses_to_mount(&self, words: &str) -> Result<()> {
         let what = format!("a refusal with {words:?}");
-        let is_refused =
-            eventually(&what, PATIENCE, async || match self.try_mount().await {
-                Err(error) if format!("{error:#}").contains(words) => Ok(true),
-                other => other.map(|()| false),
-            });
+        let is_refused = eventually(&what, PATIENCE, async || match self.try_mount().await {
+            Err(error) if format!("{error:#}").contains(words) => Ok(true),
+            other => other.map(|()| false),
+        });
         ensure!(is_refused.await?, "{} was mounted", self.claim);
         Ok(())
     }

@@ -5,6 +5,7 @@ mod kubelet;
 mod pools;
 
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keelstone_api::LocalStorageNode;
@@ -16,9 +17,12 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
+use crate::Cluster;
 use crate::manifest::TOPOLOGY_KEY;
 use crate::service::Service;
-use crate::{Cluster, PATIENCE};
+
+/// Emulation is slow, and gets only the processor time that the dev cluster leaves.
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 static FREE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 static TURNS: Semaphore = Semaphore::const_new(0);

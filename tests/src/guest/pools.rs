@@ -4,8 +4,8 @@ use anyhow::{Context, Result, ensure};
 use keelstone_api::{LocalDisk, LocalStorageNode};
 use serde_json::{Value, json};
 
-use super::Guest;
-use crate::{PATIENCE, class, disk_claim, eventually};
+use super::{Guest, PATIENCE};
+use crate::{class, disk_claim, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {

@@ -147,7 +147,6 @@ impl LvmPool<'_> {
                         &"--zero=y",
                         &"--chunksize=128k",
                         &"--poolmetadataspare=n",
-                        &"--setautoactivation=n",
                         &"--size",
                         &data,
                         &"--poolmetadatasize",
@@ -185,6 +184,7 @@ impl LvmPool<'_> {
             tracing::warn!("resuming devices of volume group {} that were left suspended", group.name);
             // This loads the tables that the stored metadata calls for. A plain resume could start one that was never stored.
             self.change("lvchange", &[&"--refresh", &"--poll=n", &"--select=lv_name=~^keelstone_", &group.name])?;
+            let Some(_alone) = self.memory.running.try_write() else { return Ok(()) };
             for name in suspended()?.iter().filter_map(|folder| attribute(folder, "dm/name")) {
                 run("dmsetup", &[&"clear", &name]).and_then(|()| run("dmsetup", &[&"resume", &name]))?;
             }

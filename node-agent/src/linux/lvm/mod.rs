@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::command::{self, Arguments, TIMEOUT};
 use super::mapper::Mapper;
@@ -27,6 +27,8 @@ const LONGEST_TURN: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct Memory {
     turn: Mutex<()>,
+    /// Shared by the commands that are running, any of which may have devices suspended on purpose.
+    running: RwLock<()>,
     seen: Mutex<Seen>,
 }
 
@@ -53,6 +55,7 @@ impl LvmPool<'_> {
         // With an empty list it would look at every device.
         anyhow::ensure!(!devices.is_empty(), "the {} pool has no disk", self.setup.class);
         let first: [&dyn AsRef<OsStr>; 5] = [&command, &"--devices", &devices.join(","), &"--config", &CONFIG];
+        let _running = self.memory.running.read();
         let output = command::output_with("lvm", &[&first, arguments].concat(), &[], limit);
         command::check(command, output.map_err(|error| error.context(command.to_owned()))?)
     }

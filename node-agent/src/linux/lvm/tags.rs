@@ -40,3 +40,19 @@ pub(super) fn label(tags: &str) -> Option<(String, Result<VolumeLabel, String>)>
     let read = || anyhow::Ok(files::decode(&URL_SAFE_NO_PAD.decode(&tag[LABEL.len()..])?)?);
     Some((tag.to_owned(), read().map_err(|error| format!("cannot use its label: {error}"))))
 }
+
+#[cfg(test)]
+mod tests {
+    use keelstone_model::Bytes;
+
+    use super::*;
+
+    #[test]
+    fn format_1_tags_open_whole() {
+        let (of_group, of_volume) = include_str!("../../../fixtures/format-1/lvm-tags.txt").split_once('\n').unwrap();
+        let ((class, cluster), (tag, label)) = (pool(of_group).unwrap(), label(of_volume.trim()).unwrap());
+        let label = label.unwrap();
+        assert_eq!((class, label.cluster, label.size, label.outgrown), (PoolClass::Ssd, cluster, Bytes::mib(96), true));
+        assert_eq!((of_pool(class, cluster), of_label(&label).unwrap()), (of_group.into(), tag));
+    }
+}

@@ -55,8 +55,7 @@ impl Pool for LvmPool<'_> {
         let no_pool = || Problem::new("PoolMissing", format!("the node has no {} pool", self.setup.class));
         let group = primary(&groups, self.setup).ok_or_else(no_pool)?;
         let ([name, label_tag, name_tag], size) = (naming(label)?, in_bytes(label.size));
-        let common: [&dyn AsRef<_>; 6] =
-            [&"--yes", &"--setautoactivation=n", &name, &label_tag, &name_tag, &group.name];
+        let common: [&dyn AsRef<_>; 5] = [&"--yes", &name, &label_tag, &name_tag, &group.name];
         if label.thin {
             self.make_thin_room(group, label.size)?;
             return self.change(
@@ -85,7 +84,7 @@ impl Pool for LvmPool<'_> {
             true
         };
         // A disk that was claimed without being wiped may have old signatures anywhere.
-        let arguments = [&common[..], &[&"--wipesignatures=y", &"--size", &size]].concat();
+        let arguments = [&common[..], &[&"--wipesignatures=y", &"--setautoactivation=n", &"--size", &size]].concat();
         self.change_as("lvcreate", &onto(&arguments, &disks), remember)
     }
 
@@ -93,7 +92,7 @@ impl Pool for LvmPool<'_> {
         let (_turn, groups) = (self.take_turn(), self.groups()?);
         let (group, from) = locate(&groups, origin.id).context("the source has gone")?;
         let (path, [name, label_tag, name_tag]) = (path_of(group, &from.name), naming(label)?);
-        let common: [&dyn AsRef<_>; 6] = [&"--snapshot", &"--setautoactivation=n", &name, &label_tag, &name_tag, &path];
+        let common: [&dyn AsRef<_>; 5] = [&"--snapshot", &name, &label_tag, &name_tag, &path];
         match (&from.role, label.snapshot) {
             (Role::Thin, _) if label.thin => {
                 self.make_thin_room(group, label.size)?;

@@ -1,7 +1,9 @@
 //! `make bench`: Keelstone against a floor that is measured in the same run.
 
 mod audit;
+mod fio;
 mod floor;
+mod io;
 mod provision;
 mod report;
 mod sightings;
@@ -24,11 +26,18 @@ struct Options {
 #[derive(Clone, ValueEnum)]
 enum Benchmark {
     Provision,
+    /// It needs the guests too.
+    Io,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Options { benchmark: Benchmark::Provision, part } = Options::parse();
+    let Options { benchmark, part } = Options::parse();
+    if let Benchmark::Io = benchmark {
+        let report = io::run().await?;
+        println!("{report}\nWrote {}", report.save("io")?.display());
+        return Ok(());
+    }
     let cluster = Cluster::for_program("bench").await?;
     let mut bench = Bench::start(&cluster).await?;
     for &each in Part::value_variants().iter().filter(|&&each| part.is_none_or(|only| only == each)) {

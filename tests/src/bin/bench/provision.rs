@@ -19,7 +19,7 @@ use tokio::{task::JoinSet, time::sleep};
 use crate::{
     audit::Mark,
     floor,
-    report::{Report, Timings},
+    report::{Report, Target, Timings},
     sightings::Sightings,
 };
 
@@ -225,7 +225,7 @@ impl Rig<'_> {
             sleep(Duration::from_secs(1)).await;
         }
         let highest = readings.iter().copied().reduce(f64::max).context("no readings")?;
-        report.figure("agent_rss_mib", highest, Some(30.0), format!("{mounted} mounted volumes"));
+        report.figure("agent_rss_mib", highest, Some(Target::AtMost(30.0)), format!("{mounted} mounted volumes"));
         report.samples("agent_rss_mib", json!(readings));
         self.drain().await
     }
@@ -265,9 +265,10 @@ fn report_writes(report: &mut Report, rounds: &[BTreeMap<String, u32>]) -> Resul
     let all = direct + count(&["localstoragenodes", "csistoragecapacities"]);
     let claims = u32::try_from(rounds.len() * BURST_CLAIMS)?;
     ensure!(direct >= claims, "the audit log has only {direct} writes for {claims} claims");
-    for (name, writes, at_most) in
-        [("api_writes_per_claim", direct, Some(4.0)), ("api_writes_per_claim_with_summaries", all, None)]
-    {
+    for (name, writes, at_most) in [
+        ("api_writes_per_claim", direct, Some(Target::AtMost(4.0))),
+        ("api_writes_per_claim_with_summaries", all, None),
+    ] {
         report.figure(
             name,
             f64::from(writes) / f64::from(claims),

@@ -7,10 +7,26 @@ use comfy_table::{Table, presets};
 use keelstone_tests::target_path;
 use serde_json::{Value, json};
 
+#[derive(Clone, Copy)]
+pub enum Target {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+impl Target {
+    fn verdict(self, value: f64) -> String {
+        let (side, limit, is_met) = match self {
+            Self::AtMost(limit) => ("most", limit, value <= limit),
+            Self::AtLeast(limit) => ("least", limit, value >= limit),
+        };
+        format!("at {side} {limit}: {}", if is_met { "met" } else { "MISSED" })
+    }
+}
+
 struct Figure {
     name: &'static str,
     value: f64,
-    at_most: Option<f64>,
+    target: Option<Target>,
     detail: String,
 }
 
@@ -27,31 +43,32 @@ pub struct Timings {
     pub keelstone: Vec<f64>,
 }
 
-fn median(samples: &[f64]) -> f64 {
+pub fn median(samples: &[f64]) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
 }
 
 impl Report {
-    pub fn figure(&mut self, name: &'static str, value: f64, at_most: Option<f64>, detail: String) {
-        self.figures.push(Figure { name, value, at_most, detail });
+    pub fn figure(&mut self, name: &'static str, value: f64, target: Option<Target>, detail: String) {
+        self.figures.push(Figure { name, value, target, detail });
     }
 
     pub fn samples(&mut self, name: &str, samples: Value) {
         self.samples.insert(name.into(), samples);
     }
 
-    /// Adds the ratio of the medians.
-    pub fn ratio(&mut self, name: &'static str, timings: &Timings, at_most: f64) {
+    /// Adds the ratio of the medians, and returns it.
+    pub fn ratio(&mut self, name: &'static str, timings: &Timings, at_most: f64) -> f64 {
         let (ours, floor, count) = (median(&timings.keelstone), median(&timings.floor), timings.floor.len());
         self.figure(
             name,
             ours / floor,
-            Some(at_most),
+            Some(Target::AtMost(at_most)),
             format!("{ours:.1} ms against {floor:.1} ms, medians of {count}"),
         );
         self.samples(name, json!({"keelstone_ms": timings.keelstone, "floor_ms": timings.floor}));
+        ours / floor
     }
 
     pub fn save(&self, name: &str) -> Result<PathBuf> {
@@ -67,9 +84,8 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let mut table = Table::new();
         table.load_preset(presets::ASCII_MARKDOWN).set_header(["Figure", "Value", "Target", "From"]);
-        for Figure { name, value, at_most, detail } in &self.figures {
-            let target =
-                at_most.map(|limit| format!("at most {limit}: {}", if *value <= limit { "met" } else { "MISSED" }));
+        for Figure { name, value, target, detail } in &self.figures {
+            let target = target.map(|target| target.verdict(*value));
             table.add_row([name.to_string(), format!("{value:.2}"), target.unwrap_or_default(), detail.clone()]);
         }
         table.fmt(out)

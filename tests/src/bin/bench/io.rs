@@ -1,0 +1,116 @@
+//! `make bench ONLY=io`: what a volume costs over what is under it. LVM is measured in a guest.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use keelstone_api::LocalVolume;
+use keelstone_tests::guest::{Backend, Guest};
+use keelstone_tests::shell::Shell;
+use keelstone_tests::{Cluster, claim, pod};
+use serde_json::json;
+
+use crate::fio;
+use crate::report::{Report, Target, Timings};
+
+const CREATES: usize = 7;
+
+pub async fn run() -> Result<Report> {
+    let mut report = Report::default();
+    file_pool(&mut report).await?;
+    let cluster = Cluster::of_guests().await?;
+    let guest = Guest::start(&cluster).await?;
+    guest.add_to_pool("a", "SSD", "2G").await?;
+    lvm(&guest, &mut report).await?;
+    limits(&guest, &mut report).await?;
+    creation(&guest, &mut report).await?;
+    Ok(report)
+}
+
+async fn file_pool(report: &mut Report) -> Result<()> {
+    let cluster = Cluster::for_program("bench").await?;
+    cluster.create(claim("data", "128Mi").block()).await?;
+    cluster.create(pod("holder").device("data", "/dev/data").on("node-1")).await?;
+    cluster.running("holder").await?;
+    let node = cluster.node("node-1");
+    const FIND: &str = r#"device=$(realpath /var/lib/kubelet/pods/*/volumeDevices/*/"$1"); number=$(stat -c %Hr:%Lr "$device")
+        image=$(<"/sys/dev/block/$number/loop/backing_file")
+        echo "/proc/1/root$device"; echo "/proc/1/root$(findmnt --noheadings --output TARGET --target "$image" | tail -1)/raw""#;
+    let found = node.sh(FIND, &[&cluster.bound("data").await?]).await?;
+    let (volume, raw) = found.split_once('\n').context("the volume has no image")?;
+    // Only the guests' image has fio.
+    let beside = ["run", "--rm", "--privileged", "--network=none", "--pid=container:keelstone-node-1"];
+    let beside = Shell::docker().with(&beside).with(&["keelstone.local/guest:dev"]);
+    fio::compare(report, ("file_pool_vs_raw", 0.8), async |argv| beside.run(argv).await, [volume, raw]).await?;
+    beside.run(&["rm", raw]).await?;
+    cluster.finish().await
+}
+
+async fn lvm(guest: &Guest<'_>, report: &mut Report) -> Result<()> {
+    let raw = guest.device(&guest.plug("raw", "SSD", "256M").await?).await?;
+    let volume =
+        guest.provision(claim("data", "128Mi").class(&guest.class(Backend::Thick, &[]).await?).block()).await?;
+    volume.mount().await?;
+    fio::compare(report, ("lvm_vs_raw", 0.95), async |argv| guest.run(argv).await, [&volume.path(), &raw]).await
+}
+
+async fn limits(guest: &Guest<'_>, report: &mut Report) -> Result<()> {
+    let parameters = [("provision-iops-on-creation", "200"), ("provision-throughput-on-creation", "16Mi")];
+    let class = guest.class(Backend::Thick, &parameters).await?;
+    let volume = guest.provision(claim("limited", "128Mi").class(&class).block()).await?;
+    volume.mount().await?;
+    const IN_POD: &str =
+        r#"mkdir -p /sys/fs/cgroup/kubepods/pod; echo $$ >/sys/fs/cgroup/kubepods/pod/cgroup.procs; exec "$@""#;
+    let (mut worst, mut details) = (0.0_f64, Vec::new());
+    let (small, large) = (200.0 * 4096.0, f64::from(16 << 20));
+    for (mode, size, limit) in
+        [("randread", "4k", small), ("randwrite", "4k", small), ("read", "1m", large), ("write", "1m", large)]
+    {
+        let ratio =
+            fio::steady_rate(async |argv| guest.sh(IN_POD, argv).await, &volume.path(), (mode, size)).await? / limit;
+        worst = worst.max((ratio - 1.0).abs());
+        details.push(format!("{mode} {ratio:.2}"));
+    }
+    report.figure("limit_error", worst, Some(Target::AtMost(0.1)), details.join(", "));
+    Ok(())
+}
+
+/// From storing a LocalVolume to seeing it Ready, which is a little more than from order to report.
+async fn create(guest: &Guest<'_>, number: usize) -> Result<f64> {
+    let (cluster, name) = (guest.cluster, guest.cluster.unique(&number.to_string()));
+    let spec = json!({
+        "requiredCapacityBytes": 4 << 20, "poolName": "LocalStorage_PoolSSD", "replicaNumber": 1,
+        "accessibility": {"nodes": [guest.node]},
+    });
+    let volume =
+        json!({"apiVersion": "keelstone.io/v1alpha1", "kind": "LocalVolume", "metadata": {"name": name}, "spec": spec});
+    let (volume, start) = (serde_json::from_value(volume)?, Instant::now());
+    cluster.api::<LocalVolume>().create(&Default::default(), &volume).await?;
+    cluster.wait_json::<LocalVolume>(&name, "to be Ready", |it| it["status"]["state"] == "Ready").await?;
+    Ok(start.elapsed().as_secs_f64() * 1000.0)
+}
+
+async fn creation(guest: &Guest<'_>, report: &mut Report) -> Result<()> {
+    const BARE: &str = r#"start=${EPOCHREALTIME/./}; lvm lvcreate --yes --size 4m --name bare "$1" &>/dev/null
+        echo $((${EPOCHREALTIME/./} - start)); lvm lvremove --yes "$1/bare" &>/dev/null"#;
+    let group = guest.run(&["lvm", "vgs", "--noheadings", "--options=vg_name"]).await?;
+    let (mut made, mut ratios) = (0, Vec::new());
+    for (name, count) in [("lvm_create_vs_lvcreate", 20), ("lvm_create_vs_lvcreate_at_200", 200)] {
+        let mut timings = Timings::default();
+        for number in made..count + CREATES {
+            let took = create(guest, number).await?;
+            if number >= count {
+                timings.keelstone.push(took);
+                timings.floor.push(guest.sh(BARE, &[group.trim()]).await?.parse::<f64>()? / 1000.0);
+            }
+        }
+        made = count + CREATES;
+        ratios.push(report.ratio(name, &timings, 1.3));
+    }
+    report.figure(
+        "lvm_create_cost_10x",
+        ratios[1] / ratios[0],
+        Some(Target::AtMost(1.5)),
+        "200 volumes over 20".into(),
+    );
+    Ok(())
+}
