@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::Node;
 use keelstone_api::LocalStorageNode;
 pub use kubelet::Volume;
 pub use pools::Backend;
@@ -89,11 +90,13 @@ impl<'a> Guest<'a> {
         let node = self.node.as_str();
         let metadata = json!({"name": node, "labels": {TOPOLOGY_KEY: node, "kubernetes.io/hostname": node}});
         let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-        if self.cluster.api::<k8s_openapi::api::core::v1::Node>().get_opt(node).await?.is_none() {
+        if self.cluster.api::<Node>().get_opt(node).await?.is_none() {
             self.cluster
                 .create(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}))
                 .await?;
         }
+        // No controller here lifts the taint that a new Node is given.
+        self.cluster.patch::<Node>(node, json!({"spec": {"taints": null}})).await?;
         let kubectl = Service::new("guests-control-plane").shell();
         let kubectl = kubectl.with(&["kubectl", "--kubeconfig=/pki/admin.kubeconfig", "--namespace=keelstone"]);
         let ca = kubectl.run(&["get", "configmap", "keelstone-bus-ca", r"--output=jsonpath={.data.ca\.crt}"]).await?;

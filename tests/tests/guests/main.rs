@@ -1,0 +1,23 @@
+//! Tests of the real agent in the guests of `make guests`, with LVM, device-mapper, udev and hot-plugged disks.
+
+/// Runs `async fn $body(Backend)` once for each backend that is named.
+macro_rules! on_backends {
+    ($body:ident: $($name:ident = $backend:ident),+) => {
+        mod $body {
+            $(#[tokio::test]
+            async fn $name() -> anyhow::Result<()> {
+                super::$body(keelstone_tests::guest::Backend::$backend).await
+            })+
+        }
+    };
+    ($body:ident) => { on_backends!($body: file = File, thick = Thick, thin = Thin); };
+}
+
+mod claims;
+mod disks;
+mod encryption;
+mod life;
+mod mounts;
+mod power;
+mod support;
+mod thin;

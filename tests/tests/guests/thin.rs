@@ -1,0 +1,42 @@
+//! Thin pools that are full, or promise more than they have.
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use keelstone_api::LocalStorageNode;
+use keelstone_model::Bytes;
+use keelstone_tests::Cluster;
+use keelstone_tests::guest::{Backend, Guest};
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn cap_8_cap_9_a_thin_pool_that_has_the_whole_group_is_used_again_and_closes_before_it_is_full() -> Result<()> {
+    let c = &Cluster::of_guests().await?;
+    let g = &Guest::start(c).await?;
+    g.add_to_pool("a", "SSD", "128M").await?;
+    let class = g.class(Backend::Thin, &[]).await?;
+    let pool =
+        g.wait_for_pool("SSD", "with thin room", |pool| pool["thinPool"]["freeCapacityBytes"].as_u64() > Some(0));
+    let all = pool.await?["thinPool"]["freeCapacityBytes"].as_u64().map(Bytes).unwrap_or_default();
+    let all = all.round_down(Bytes::mib(4)).to_quantity();
+    for name in ["first", "again"] {
+        g.provision(block(name, &all, &class)).await?.delete().await?;
+    }
+
+    let settings = json!({"overProvisionRatio": "4", "dataThreshold": 50});
+    c.patch::<LocalStorageNode>(&g.node, json!({"spec": {"thinPool": settings}})).await?;
+    let (kept, sum) = filled(g, block("kept", "16Mi", &class)).await?;
+    let (greedy, _) = filled(g, block("greedy", "200Mi", &class)).await?;
+    g.sh(r#"dd if=/dev/zero of="$1" bs=1M count=72 oflag=direct status=none"#, &[&greedy.path()]).await?;
+    c.event::<LocalStorageNode>(&g.node, &["Warning", "ThinPoolFull"]).await?;
+    c.create(block("late", "16Mi", &class).on(&g.node)).await?;
+    c.event::<PersistentVolumeClaim>("late", &["Warning"]).await?;
+
+    kept.ask_for(Bytes::mib(20)).await?;
+    kept.finish_growing(Bytes::mib(20)).await?;
+    remove(&[&greedy]).await?;
+    g.wait_for_pool("SSD", "open", |pool| pool["thinPool"]["closed"].is_null()).await?;
+    g.provision(block("later", "16Mi", &class)).await?;
+    kept.assert_holds(&sum).await
+}
