@@ -15,8 +15,6 @@ x-guest: &guest
   command: [vm, enter]
   cap_add: [NET_ADMIN]
   devices: [/dev/net/tun]
-  # Emulation takes all it can get, and the dev cluster may be running beside it.
-  cpu_shares: 256
   volumes:
     - disks:/disks
     - pki:/pki:ro

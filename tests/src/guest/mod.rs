@@ -22,7 +22,7 @@ use crate::Cluster;
 use crate::manifest::TOPOLOGY_KEY;
 use crate::service::Service;
 
-/// Emulation is slow, and gets only the processor time that the dev cluster leaves.
+/// Emulation is slow.
 pub const PATIENCE: Duration = Duration::from_secs(300);
 
 static FREE: Mutex<Vec<u8>> = Mutex::new(Vec::new());

@@ -47,7 +47,8 @@ async fn mount_1_mount_3_mount_7_failing_reads_a_holder_and_a_write_error_lose_n
 async fn mount_5_xfs_is_made_and_grown_with_the_tools_of_the_image() -> Result<()> {
     let c = &Cluster::of_guests().await?;
     let g = &Guest::start(c).await?;
-    let class = g.offer(Backend::Thin, &[("csi.storage.k8s.io/fstype", "xfs")]).await?;
+    g.add_to_pool("a", "SSD", "2G").await?;
+    let class = g.class(Backend::Thin, &[("csi.storage.k8s.io/fstype", "xfs")]).await?;
     let (volume, sum) = filled(g, claim("data", "300Mi").class(&class)).await?;
     volume.ask_for(Bytes::mib(400)).await?;
     volume.finish_growing(Bytes::mib(400)).await?;

@@ -4,8 +4,8 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use keelstone_api::LocalStorageNode;
 use keelstone_model::Bytes;
-use keelstone_tests::Cluster;
-use keelstone_tests::guest::{Backend, Guest};
+use keelstone_tests::guest::Guest;
+use keelstone_tests::{Cluster, class};
 use serde_json::json;
 
 use crate::support::*;
@@ -15,7 +15,10 @@ async fn cap_8_cap_9_a_thin_pool_that_has_the_whole_group_is_used_again_and_clos
     let c = &Cluster::of_guests().await?;
     let g = &Guest::start(c).await?;
     g.add_to_pool("a", "SSD", "128M").await?;
-    let class = g.class(Backend::Thin, &[]).await?;
+    // A claim that finds no room here would be steered to another test's guest.
+    let mut class = class(&c.unique("thin"), &[("poolClass", "SSD"), ("thin", "true")]).allowed_nodes(&[&g.node]);
+    class.0["allowVolumeExpansion"] = json!(true);
+    let class = c.create(class).await?;
     let pool =
         g.wait_for_pool("SSD", "with thin room", |pool| pool["thinPool"]["freeCapacityBytes"].as_u64() > Some(0));
     let all = pool.await?["thinPool"]["freeCapacityBytes"].as_u64().map(Bytes).unwrap_or_default();
@@ -31,12 +34,13 @@ async fn cap_8_cap_9_a_thin_pool_that_has_the_whole_group_is_used_again_and_clos
     g.sh(r#"dd if=/dev/zero of="$1" bs=1M count=72 oflag=direct status=none"#, &[&greedy.path()]).await?;
     c.event::<LocalStorageNode>(&g.node, &["Warning", "ThinPoolFull"]).await?;
     c.create(block("late", "16Mi", &class).on(&g.node)).await?;
-    c.event::<PersistentVolumeClaim>("late", &["Warning"]).await?;
+    c.event::<PersistentVolumeClaim>("late", &["Unplaceable"]).await?;
+    c.remove::<PersistentVolumeClaim>("late").await?;
 
     kept.ask_for(Bytes::mib(20)).await?;
     kept.finish_growing(Bytes::mib(20)).await?;
     remove(&[&greedy]).await?;
-    g.wait_for_pool("SSD", "open", |pool| pool["thinPool"]["closed"].is_null()).await?;
+    g.wait_for_pool("SSD", "open", |pool| pool["thinPool"]["freeCapacityBytes"].as_u64() > Some(0)).await?;
     g.provision(block("later", "16Mi", &class)).await?;
     kept.assert_holds(&sum).await
 }

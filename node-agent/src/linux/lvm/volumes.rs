@@ -162,10 +162,11 @@ impl Pool for LvmPool<'_> {
 
     fn attach(&self, label: &VolumeLabel) -> HostResult<()> {
         let device = self.activated(label.id)?;
-        mapper::create_head(label.copy, label.size, &device).map_err(|error| match devices::holder(&device) {
-            Ok(Some(holder)) => error.context(format!("{device} is held by {holder}")),
-            _ => error,
-        })
+        // The kernel would let a second mapping share the device.
+        if let Some(holder) = devices::holder(&device)? {
+            bail!("{device} is held by {holder}");
+        }
+        mapper::create_head(label.copy, label.size, &device)
     }
 
     fn stretch(&self, label: &VolumeLabel, _: &Device) -> HostResult<()> {
