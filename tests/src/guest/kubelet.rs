@@ -32,7 +32,20 @@ pub struct Volume<'a> {
 impl<'a> Guest<'a> {
     /// Creates the claim for this node, and waits until it is bound.
     pub async fn provision(&'a self, claim: Claim) -> Result<Volume<'a>> {
-        self.volume(&self.cluster.create(claim.on(&self.node)).await?).await
+        let claim = claim.on(&self.node);
+        let (name, api) = (self.cluster.create(&claim).await?, self.cluster.api::<PersistentVolumeClaim>());
+        eventually(&format!("claim {name} to be given a volume"), PATIENCE, async || {
+            let seen = serde_json::to_value(api.get(&name).await?)?;
+            // As the scheduler does, when a claim is handed back to it.
+            if seen["metadata"]["annotations"]["volume.kubernetes.io/selected-node"].is_null() {
+                self.cluster.patch::<PersistentVolumeClaim>(&name, json!({"metadata": claim.0["metadata"]})).await?;
+            }
+            let events = self.cluster.events::<PersistentVolumeClaim>(&name);
+            ensure!(seen["spec"]["volumeName"].is_string(), "its events are {:#?}", events.await?);
+            Ok(())
+        })
+        .await?;
+        self.volume(&name).await
     }
 
     pub async fn volume(&'a self, claim: &str) -> Result<Volume<'a>> {

@@ -59,8 +59,8 @@ async fn disk_9_a_dead_disk_is_dropped_and_the_volumes_on_the_other_keep_working
     drain(c, &dead).await?;
     shows::<LocalDisk>(c, &dead, &doomed.name).await?;
     remove(&[&doomed]).await?;
-    g.wait_for_pool("SSD", "with room", |pool| pool["freeCapacityBytes"].as_u64() > Some(0)).await?;
-    assert_eq!(g.pool_bytes("SSD", "totalCapacityBytes").await?, total - (124 << 20) + (8 << 20));
+    let left = total - (116 << 20); // what the dead disk had beside its label and LVM's metadata
+    g.wait_for_pool("SSD", "without the dead disk", |pool| pool["totalCapacityBytes"] == left).await?;
     filled(g, block("new", "16Mi", &class)).await?;
     spared.assert_holds(&sum).await
 }
