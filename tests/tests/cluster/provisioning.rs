@@ -111,8 +111,12 @@ async fn capacity_is_published_for_each_node_and_withdrawn_with_the_class() -> R
         .await
     };
     becomes(json!({"node-1": "7Gi", "node-2": "10Gi", "node-3": "0"})).await?;
-    let pool = &c.json::<LocalStorageNode>("node-1").await?["status"]["pools"]["LocalStorage_PoolFile"];
-    assert_eq!(json!([pool["usedCapacityBytes"], pool["volumes"]]), json!([3 * GIB, [c.bound("data").await?]]));
+    let volume = c.bound("data").await?;
+    let has_it = |node: &Value| {
+        let pool = &node["status"]["pools"]["LocalStorage_PoolFile"];
+        pool["usedCapacityBytes"] == 3 * GIB && pool["volumes"] == json!([volume])
+    };
+    c.wait_json::<LocalStorageNode>("node-1", "to show the volume", has_it).await?;
     c.remove::<StorageClass>(&name).await?;
     becomes(json!({})).await?;
     c.finish().await
