@@ -38,7 +38,6 @@ ifneq ($(filter provision,$(BENCHMARKS)),)
 	@$(BUILT)/release/bench $${PART:+--part "$$PART"}
 endif
 ifneq ($(filter io,$(BENCHMARKS)),)
-	@deploy/dev/up release
 	@deploy/guests/up release
 	@$(BUILT)/release/bench io
 endif

@@ -1,12 +1,11 @@
-//! `make bench ONLY=io`: what a volume costs over what is under it. LVM is measured in a guest.
+//! `make bench ONLY=io`: what a volume costs over what is under it, in a guest.
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use keelstone_api::LocalVolume;
 use keelstone_tests::guest::{Backend, Guest};
-use keelstone_tests::shell::Shell;
-use keelstone_tests::{Cluster, claim, pod};
+use keelstone_tests::{Cluster, claim};
 use serde_json::json;
 
 use crate::fio;
@@ -16,9 +15,9 @@ const CREATES: usize = 7;
 
 pub async fn run() -> Result<Report> {
     let mut report = Report::default();
-    file_pool(&mut report).await?;
     let cluster = Cluster::of_guests().await?;
     let guest = Guest::start(&cluster).await?;
+    file_pool(&guest, &mut report).await?;
     guest.add_to_pool("a", "SSD", "2G").await?;
     lvm(&guest, &mut report).await?;
     limits(&guest, &mut report).await?;
@@ -26,23 +25,12 @@ pub async fn run() -> Result<Report> {
     Ok(report)
 }
 
-async fn file_pool(report: &mut Report) -> Result<()> {
-    let cluster = Cluster::for_program("bench").await?;
-    cluster.create(claim("data", "128Mi").block()).await?;
-    cluster.create(pod("holder").device("data", "/dev/data").on("node-1")).await?;
-    cluster.running("holder").await?;
-    let node = cluster.node("node-1");
-    const FIND: &str = r#"device=$(realpath /var/lib/kubelet/pods/*/volumeDevices/*/"$1"); number=$(stat -c %Hr:%Lr "$device")
-        image=$(<"/sys/dev/block/$number/loop/backing_file")
-        echo "/proc/1/root$device"; echo "/proc/1/root$(findmnt --noheadings --output TARGET --target "$image" | tail -1)/raw""#;
-    let found = node.sh(FIND, &[&cluster.bound("data").await?]).await?;
-    let (volume, raw) = found.split_once('\n').context("the volume has no image")?;
-    // Only the guests' image has fio.
-    let beside = ["run", "--rm", "--privileged", "--network=none", "--pid=container:keelstone-node-1"];
-    let beside = Shell::docker().with(&beside).with(&["keelstone.local/guest:dev"]);
-    fio::compare(report, ("file_pool_vs_raw", 0.8), async |argv| beside.run(argv).await, [volume, raw]).await?;
-    beside.run(&["rm", raw]).await?;
-    cluster.finish().await
+async fn file_pool(guest: &Guest<'_>, report: &mut Report) -> Result<()> {
+    let class = guest.class(Backend::File, &[]).await?;
+    let volume = guest.provision(claim("file", "128Mi").class(&class).block()).await?;
+    volume.mount().await?;
+    let paths = [&volume.path(), "/var/lib/node/raw"];
+    fio::compare(report, ("file_pool_vs_raw", 0.8), async |argv| guest.run(argv).await, paths).await
 }
 
 async fn lvm(guest: &Guest<'_>, report: &mut Report) -> Result<()> {

@@ -13,7 +13,7 @@ use clap::{Parser, ValueEnum};
 use keelstone_tests::Cluster;
 use provision::{Bench, Part};
 
-/// Runs benchmarks on the dev cluster, and writes their figures and samples to target/bench.
+/// Runs a benchmark, and writes their figures and samples to target/bench.
 #[derive(Parser)]
 struct Options {
     #[arg(value_enum, default_value = "provision")]
@@ -26,7 +26,7 @@ struct Options {
 #[derive(Clone, ValueEnum)]
 enum Benchmark {
     Provision,
-    /// It needs the guests too.
+    /// It runs in a guest.
     Io,
 }
 
