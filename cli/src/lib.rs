@@ -25,6 +25,7 @@ mod suggest;
 mod takeover;
 mod terminal;
 mod undelete;
+mod waiting;
 
 use std::fmt::Display;
 use std::process::ExitCode;
@@ -48,7 +49,7 @@ const FAILED: u8 = 2;
 pub fn run() -> ExitCode {
     let result = match plugin::completions() {
         Some(words) => terminal::print(words).map(|()| ExitCode::SUCCESS),
-        None => execute(plugin::options()),
+        None => run_to_the_end(plugin::options()),
     };
     result.unwrap_or_else(|error| {
         terminal::warn(&format!("{error:#}"));
@@ -56,56 +57,49 @@ pub fn run() -> ExitCode {
     })
 }
 
-fn execute(Options { access, command }: Options) -> Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+fn run_to_the_end(options: Options) -> Result<ExitCode> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(execute(options))
+}
+
+async fn execute(Options { access, command }: Options) -> Result<ExitCode> {
+    let namespace = access.namespace.clone();
+    // Commands that need no cluster never await it.
+    let cluster = Cluster::connect(access);
     match command {
         Command::Status { output } => {
-            let summary = runtime.block_on(async { status::read(&Cluster::connect(access).await?).await })?;
+            let summary = status::read(&cluster.await?).await?;
             return show(&summary, output, !summary.problems.is_empty());
         }
-        Command::Get(options) => runtime.block_on(async { options.run(&Cluster::connect(access).await?).await })?,
-        Command::Describe(options) => {
-            runtime.block_on(async { options.run(&Cluster::connect(access).await?).await })?
-        }
-        Command::Top(options) => runtime.block_on(async { options.run(&Cluster::connect(access).await?).await })?,
+        Command::Get(options) => options.run(&cluster.await?).await?,
+        Command::Describe(options) => options.run(&cluster.await?).await?,
+        Command::Top(options) => options.run(&cluster.await?).await?,
         Command::Doctor(options) => {
-            let report = runtime.block_on(async { options.run(&Cluster::connect(access).await?).await })?;
+            let report = options.run(&cluster.await?).await?;
             return show(&report, options.output, report.has_problems());
         }
         Command::Plan { filename, offline, output } => {
             let mut manifests = Manifests::default();
             filename.iter().try_for_each(|path| manifests.read_file(path))?;
-            let (objects, namespace) = runtime.block_on(async {
-                if offline {
-                    return Ok((Objects::default(), access.namespace.unwrap_or("default".into())));
-                }
-                let cluster = Cluster::connect(access).await?;
-                anyhow::Ok((Objects::read(&cluster).await?, cluster.namespace_of_claims().into()))
-            })?;
-            let report = plan(&objects, manifests, &namespace)?;
+            let report = if offline {
+                plan(&Objects::default(), manifests, namespace.as_deref().unwrap_or("default"))?
+            } else {
+                let cluster = cluster.await?;
+                plan(&Objects::read(&cluster).await?, manifests, cluster.namespace_of_claims())?
+            };
             return show(&report, output, report.has_errors());
         }
-        Command::Explain { subject } => {
-            let explained = async { explain::explain(&Cluster::connect(access).await?, &subject).await };
-            terminal::print(runtime.block_on(explained)?)?;
+        Command::Explain { subject } => terminal::print(explain::explain(&cluster.await?, &subject).await?)?,
+        Command::Undelete { deleted, new_name } => {
+            undelete::undelete(&cluster.await?, &deleted, new_name.as_deref()).await?;
         }
-        Command::Undelete { deleted, new_name } => runtime.block_on(async {
-            undelete::undelete(&Cluster::connect(access).await?, &deleted, new_name.as_deref()).await
-        })?,
-        Command::Promote(options) => {
-            runtime.block_on(async { promote::promote(&Cluster::connect(access).await?, &options).await })?;
-        }
-        Command::Disk(action) => runtime.block_on(act::perform(access, &action))?,
-        Command::Volume(action) => runtime.block_on(act::perform(access, &action))?,
-        Command::Node(NodeCommand::Drain(action)) => runtime.block_on(act::perform(access, &action))?,
-        Command::Node(NodeCommand::Forget(options)) => {
-            runtime.block_on(async { forget::forget(&Cluster::connect(access).await?, &options).await })?;
-        }
-        Command::Recover(options) => runtime.block_on(async { options.run(&Cluster::connect(access).await?).await })?,
-        Command::Adopt(options) => runtime.block_on(async { options.run(&Cluster::connect(access).await?).await })?,
-        Command::Dashboard(options) => {
-            runtime.block_on(async { options.run(Cluster::connect(access).await?).await })?
-        }
+        Command::Promote(options) => promote::promote(&cluster.await?, &options).await?,
+        Command::Disk(action) => act::perform(&cluster.await?, &action).await?,
+        Command::Volume(action) => act::perform(&cluster.await?, &action).await?,
+        Command::Node(NodeCommand::Drain(action)) => act::perform(&cluster.await?, &action).await?,
+        Command::Node(NodeCommand::Forget(options)) => forget::forget(&cluster.await?, &options).await?,
+        Command::Recover(options) => options.run(&cluster.await?).await?,
+        Command::Adopt(options) => options.run(&cluster.await?).await?,
+        Command::Dashboard(options) => options.run(cluster.await?).await?,
         Command::Import(source) => import::import(&source)?,
         Command::Crds => terminal::print(crds_yaml()?)?,
         Command::Completions { shell } => {

@@ -1,9 +1,8 @@
 //! What `recover` and `adopt` share: both write the objects for data that is already on a disk.
 
 use std::str::FromStr;
-use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use keelstone_api::{
     Accessibility, AnyVolume, LocalDiskVolume, LocalDiskVolumeSpec, LocalVolume, LocalVolumeSnapshot, LocalVolumeSpec,
     VolumeConfig, VolumeEncrypt, VolumeQos,
@@ -17,7 +16,6 @@ use crate::terminal::{self, indented, plain, table};
 
 pub const SECRET: &str = "keelstone-cluster";
 pub const CLUSTER_ID: &str = "cluster-id";
-const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]
 pub struct Consent {
@@ -58,8 +56,9 @@ impl Consent {
         if self.dry_run {
             return terminal::print("Nothing was changed.\n").map(|()| false);
         }
-        let is_given = self.yes || terminal::confirm("Go ahead?")?;
-        ensure!(is_given, Invalid("nothing was changed; answer yes, or give --yes".into()));
+        if !self.yes {
+            terminal::confirm("Go ahead?")?;
+        }
         Ok(true)
     }
 }
@@ -163,16 +162,6 @@ async fn store<K: Object + Serialize>(cluster: &Cluster, object: &K) -> Result<(
         Some(name) => cluster.ask::<K, _>("change", api.replace(name, &how, object)).await.map(drop),
         None => cluster.create(&api, object, &how).await,
     }
-}
-
-/// `look` says what is still awaited, or `None` once nothing is.
-pub async fn wait(patience: Duration, mut look: impl AsyncFnMut() -> Result<Option<String>>) -> Result<()> {
-    let began = Instant::now();
-    while let Some(awaited) = look().await? {
-        ensure!(began.elapsed() < patience, "after {patience:?}, {awaited}");
-        tokio::time::sleep(POLL).await;
-    }
-    Ok(())
 }
 
 /// A heading and a table, or nothing if there are no rows.

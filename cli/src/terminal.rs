@@ -2,11 +2,12 @@
 
 use std::io::{ErrorKind, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 use console::Color;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use keelstone_model::Invalid;
 
 /// A reader that leaves early, as `head` does, is not an error.
 pub fn print(output: impl AsRef<[u8]>) -> Result<()> {
@@ -32,12 +33,14 @@ pub fn remark(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", plain(text));
 }
 
-/// Anything but yes is no, and so is the end of the input.
-pub fn confirm(question: &str) -> Result<bool> {
+/// Fails unless the answer is yes. The end of the input is no.
+pub fn confirm(question: &str) -> Result<()> {
     print(format!("{question} [y/N] "))?;
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer).context("cannot read the answer")?;
-    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
+    let is_yes = matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes");
+    ensure!(is_yes, Invalid("nothing was changed; answer yes, or give --yes".into()));
+    Ok(())
 }
 
 /// Text from the cluster as one line that cannot steer the terminal.

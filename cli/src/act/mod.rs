@@ -19,7 +19,6 @@ pub use volume::VolumeCommand;
 
 use crate::cluster::Cluster;
 use crate::inventory::{Inventory, Part};
-use crate::options::Access;
 use crate::terminal::{self, indented, plain, table};
 
 /// Without `--dry-run`, so that the question stays on the screen with what it is about.
@@ -110,8 +109,8 @@ impl Plan {
     }
 }
 
-pub async fn perform<A: Action>(access: Access, action: &A) -> Result<()> {
-    let (cluster, manner) = (&Cluster::connect(access).await?, action.manner());
+pub async fn perform<A: Action>(cluster: &Cluster, action: &A) -> Result<()> {
+    let manner = action.manner();
     let decide = async || -> Result<Plan> {
         Ok(action.plan(&Inventory::read(cluster, A::PARTS).await?, cluster.namespace_of_claims())?)
     };
@@ -122,7 +121,7 @@ pub async fn perform<A: Action>(access: Access, action: &A) -> Result<()> {
     }
     let mut unmade = plan.changes().len();
     if unmade > 0 && !plan.is_harmless && !manner.yes {
-        ensure!(terminal::confirm("Go ahead?")?, Invalid("nothing was changed; answer yes, or give --yes".into()));
+        terminal::confirm("Go ahead?")?;
         let again = decide().await?;
         let is_same = again.changes() == plan.changes() && again.affected == plan.affected;
         ensure!(is_same, Invalid("the cluster has changed meanwhile, so nothing was done; run this again".into()));

@@ -33,17 +33,16 @@ pub enum AdoptCommand {
 impl AdoptCommand {
     pub async fn run(&self, cluster: &Cluster) -> Result<()> {
         let Self::Hwameistor { node, consent } = self;
-        let (all, disks, pods) = tokio::try_join!(Objects::read(cluster), cluster.list(""), cluster.list(""))?;
-        let (pool_volumes, disk_volumes) = tokio::try_join!(theirs(cluster), theirs(cluster))?;
-        let absent = || Invalid(format!("HwameiStor is not installed in the cluster at {}", cluster.server));
-        ensure!(pool_volumes.is_some() || disk_volumes.is_some(), absent());
-        let (pool_volumes, disk_volumes) = (pool_volumes.unwrap_or_default(), disk_volumes.unwrap_or_default());
-        let plan = decide::decide(&Seen { cluster: all, disks, pods, pool_volumes, disk_volumes }, node, consent)?;
+        let read = async || anyhow::Ok(decide::decide(&see(cluster).await?, node, consent)?);
+        let plan = read().await?;
         terminal::print(plan.to_string())?;
         let mut left = plan.left.len();
         if plan.adoptees.is_empty() {
             terminal::print("There is nothing to adopt.\n")?;
         } else if consent.is_given()? {
+            // A pod may have started while the question stood.
+            let changed = || Invalid("the cluster has changed meanwhile, so nothing was done; run this again".into());
+            ensure!(read().await?.to_string() == plan.to_string(), changed());
             let id = cluster_id(cluster).await?;
             for adoptee in &plan.adoptees {
                 match steps::adopt(cluster, adoptee, &id).await {
@@ -59,6 +58,15 @@ impl AdoptCommand {
         ensure!(left == 0, Invalid(format!("{left} left, as said above; run this again once that is mended")));
         Ok(())
     }
+}
+
+async fn see(cluster: &Cluster) -> Result<Seen> {
+    let (all, disks, pods) = tokio::try_join!(Objects::read(cluster), cluster.list(""), cluster.list(""))?;
+    let (pool_volumes, disk_volumes) = tokio::try_join!(theirs(cluster), theirs(cluster))?;
+    let absent = || Invalid(format!("HwameiStor is not installed in the cluster at {}", cluster.server));
+    ensure!(pool_volumes.is_some() || disk_volumes.is_some(), absent());
+    let (pool_volumes, disk_volumes) = (pool_volumes.unwrap_or_default(), disk_volumes.unwrap_or_default());
+    Ok(Seen { cluster: all, disks, pods, pool_volumes, disk_volumes })
 }
 
 /// `None` without the CRD.

@@ -16,7 +16,8 @@ use serde_json::json;
 use super::decide::{Adoptee, HANDOVER_ANNOTATION, POLICY_ANNOTATION, user_of};
 use super::hwameistor::DiskVolume;
 use crate::cluster::Cluster;
-use crate::takeover::{Described, wait};
+use crate::takeover::Described;
+use crate::waiting::wait;
 
 const PATIENCE: Duration = Duration::from_mins(3);
 /// A refusal from an earlier run has been replaced by then.

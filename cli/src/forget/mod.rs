@@ -44,7 +44,7 @@ pub async fn forget(cluster: &Cluster, options: &Forget) -> Result<()> {
         return terminal::print("Nothing was changed.\n");
     }
     if !options.yes {
-        ensure!(terminal::confirm("Forget them?")?, Invalid("nothing was changed; answer yes, or give --yes".into()));
+        terminal::confirm("Forget them?")?;
         // The node may have come back while the question stood.
         let is_same = find(cluster, options).await? == affected;
         ensure!(is_same, Invalid(format!("node {node} has changed meanwhile, so nothing was done; run this again")));

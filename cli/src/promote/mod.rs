@@ -12,14 +12,13 @@ use keelstone_api::{AnyVolume, LocalVolume, PROMOTE_ANNOTATION};
 use keelstone_model::{Invalid, NodeName, Standing};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use tokio::time::{Instant, sleep};
 
 use crate::cluster::Cluster;
 use crate::inventory::{Inventory, Part};
 use crate::terminal;
+use crate::waiting::wait;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Debug, clap::Args)]
 pub struct Promote {
@@ -51,8 +50,9 @@ pub async fn promote(cluster: &Cluster, options: &Promote) -> Result<()> {
         return terminal::print("Nothing was changed.\n");
     }
     ensure!(options.force, Invalid("nothing was changed; --force accepts the loss".into()));
-    let is_confirmed = options.yes || terminal::confirm("Give up those writes?")?;
-    ensure!(is_confirmed, Invalid("nothing was changed; answer yes, or give --yes".into()));
+    if !options.yes {
+        terminal::confirm("Give up those writes?")?;
+    }
 
     // A copy that is in sync may have come back while the question stood.
     let (again, version) = find(cluster, options).await?;
@@ -63,18 +63,19 @@ pub async fn promote(cluster: &Cluster, options: &Promote) -> Result<()> {
     let is_stored = again == promotion && cluster.patch(&volumes, volume, &patch).await?;
     ensure!(is_stored, Invalid(format!("volume {volume} has changed meanwhile, so nothing was done; run this again")));
 
-    let deadline = Instant::now() + PATIENCE;
-    while Instant::now() < deadline {
+    wait(PATIENCE, async || {
         let now = cluster.get(volumes.clone(), volume).await?.with_context(|| format!("volume {volume} is gone"))?;
-        if !now.annotations().contains_key(PROMOTE_ANNOTATION) {
-            let standing = now.spec.config.as_ref().and_then(|config| Some(config.replica(node)?.standing()));
-            let why = format!("the controller did not promote it; `kubectl describe localvolume {volume}` says why");
-            ensure!(standing == Some(Standing::InSync), Invalid(why));
-            return terminal::print(format!("The copy on node {node} is now volume {volume}.\n"));
+        if now.annotations().contains_key(PROMOTE_ANNOTATION) {
+            let remedy = format!("to call it off, remove the annotation {PROMOTE_ANNOTATION}");
+            return Ok(Some(format!("no controller has acted on it yet, but one will; {remedy}")));
         }
-        sleep(POLL).await;
-    }
-    bail!("no controller has acted on it yet, but one will; to call it off, remove the annotation {PROMOTE_ANNOTATION}")
+        let standing = now.spec.config.as_ref().and_then(|config| Some(config.replica(node)?.standing()));
+        let why = format!("the controller did not promote it; `kubectl describe localvolume {volume}` says why");
+        ensure!(standing == Some(Standing::InSync), Invalid(why));
+        Ok(None)
+    })
+    .await?;
+    terminal::print(format!("The copy on node {node} is now volume {volume}.\n"))
 }
 
 /// With the volume's resourceVersion.

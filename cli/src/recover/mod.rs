@@ -20,7 +20,8 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::cluster::Cluster;
-use crate::takeover::{CLUSTER_ID, Consent, SECRET, wait};
+use crate::takeover::{CLUSTER_ID, Consent, SECRET};
+use crate::waiting::wait;
 use crate::{Objects, terminal};
 
 const CONTROLLERS: &str = "app.kubernetes.io/name=keelstone,app.kubernetes.io/component=controller";

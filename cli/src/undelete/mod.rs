@@ -7,7 +7,7 @@ mod decide;
 #[cfg(test)]
 mod tests;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 pub use decide::Deleted;
@@ -16,13 +16,13 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Object};
+use crate::waiting::wait;
 use crate::{Objects, terminal};
 
 const ATTEMPTS: usize = 5;
 /// Kubernetes looks at each unbound claim at least every 15 s.
 const PATIENCE: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(200);
 
 pub async fn undelete(cluster: &Cluster, deleted: &Deleted, new_name: Option<&str>) -> Result<()> {
     let volumes = Api::<PersistentVolume>::all(cluster.client.clone());
@@ -41,9 +41,7 @@ pub async fn undelete(cluster: &Cluster, deleted: &Deleted, new_name: Option<&st
             let unfinished = || format!("volume {name} is kept for claim {claim}; run this again to finish");
             // While it is Released, a claim's UID in it would start its time again.
             let is_taken_up = |it: &PersistentVolume| phase(it) != Some("Released");
-            wait(async || Ok(cluster.get(volumes.clone(), &name).await?.is_some_and(|it| is_taken_up(&it))))
-                .await
-                .with_context(unfinished)?;
+            await_kubernetes(cluster, &volumes, &name, is_taken_up).await.with_context(unfinished)?;
             cluster.create(&claims, &object, &PostParams::default()).await.with_context(unfinished)?;
         }
         return finish(cluster, claims, &claim, volume).await;
@@ -57,8 +55,8 @@ async fn finish(
     claim: &ClaimName,
     volume: &PersistentVolume,
 ) -> Result<()> {
-    let is_bound = |it: PersistentVolumeClaim| it.status.is_some_and(|it| it.phase.as_deref() == Some("Bound"));
-    wait(async || Ok(cluster.get(claims.clone(), &claim.name).await?.is_some_and(is_bound)))
+    let is_bound = |it: &PersistentVolumeClaim| it.status.iter().any(|it| it.phase.as_deref() == Some("Bound"));
+    await_kubernetes(cluster, &claims, &claim.name, is_bound)
         .await
         .with_context(|| format!("claim {claim} is made but not bound; `kubectl describe pvc` says why"))?;
     terminal::print(format!("Claim {claim} is bound to volume {}.\n", volume.name_any()))?;
@@ -70,13 +68,15 @@ async fn finish(
     Ok(())
 }
 
-async fn wait(mut is_done: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    let began = Instant::now();
-    while !is_done().await? {
-        if began.elapsed() > PATIENCE {
-            bail!("Kubernetes did not take it up within {PATIENCE:?}");
-        }
-        tokio::time::sleep(POLL).await;
-    }
-    Ok(())
+async fn await_kubernetes<K: Object>(
+    cluster: &Cluster,
+    api: &Api<K>,
+    name: &str,
+    is_done: fn(&K) -> bool,
+) -> Result<()> {
+    wait(PATIENCE, async || {
+        let is_done = cluster.get(api.clone(), name).await?.is_some_and(|it| is_done(&it));
+        Ok((!is_done).then(|| "Kubernetes has not taken it up".into()))
+    })
+    .await
 }
