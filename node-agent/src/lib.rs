@@ -15,6 +15,7 @@ mod lending;
 mod linux;
 pub mod mirror;
 pub mod options;
+mod page_cache;
 mod plan;
 pub mod pools;
 pub mod reconcile;

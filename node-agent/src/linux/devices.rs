@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use keelstone_model::{Bytes, FsKind};
-use rustix::fs::{Advice, FallocateFlags, MemfdFlags, OFlags, fadvise, fallocate, makedev, memfd_create};
+use rustix::fs::{FallocateFlags, MemfdFlags, OFlags, fallocate, makedev, memfd_create};
 use rustix::io::Errno;
 
 use super::command::{self, run};
 use crate::host::{Attached, Device, DeviceState, HostResult, OpenMode, Signature};
+use crate::page_cache::drop_cache;
 
 /// Most signatures lie this close to the start or the end.
 const PROBED_BYTES: u64 = 1 << 20;
@@ -51,11 +52,6 @@ pub(super) fn open(device: &Device, mode: OpenMode) -> HostResult<File> {
 
 pub(super) fn size(mut file: &File) -> HostResult<u64> {
     Ok(file.seek(SeekFrom::End(0))?)
-}
-
-/// Makes the next reads come from the device, which may have been written through another path.
-pub(super) fn drop_cache(file: &File) -> HostResult<()> {
-    Ok(fadvise(file, 0, None, Advice::DontNeed)?)
 }
 
 pub(super) fn discard_to_zeros(file: &File, start: Bytes, length: Bytes) -> HostResult<bool> {

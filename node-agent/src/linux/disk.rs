@@ -10,11 +10,12 @@ use keelstone_model::{Bytes, Uuid};
 use rustix::fs::ioctl_blksszget;
 
 use super::command::run;
-use super::devices::{self, SECTOR, attribute, drop_cache, linked};
+use super::devices::{self, SECTOR, attribute, linked};
 use super::discovery::Discovery;
 use super::disk_label;
 use crate::host::{Attached, Device, DeviceState, DiskContents, DiskDevice, HostResult, OpenDisk, OpenMode, Signature};
 use crate::labels::DiskLabel;
+use crate::page_cache::drop_cache;
 
 /// A type of our own, which nothing mounts or assembles by itself.
 const PARTITION_TYPE: Uuid = Uuid::from_u128(0x4b65_656c_7374_4f6e_a557_686f_6c65_0001);

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use keelstone_model::Bytes;
 use ring::digest::{Context, SHA256};
-use rustix::fs::{Advice, SeekFrom, fadvise, seek};
+use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use crate::host::{HostResult, Progress, Target};
+use crate::page_cache::drop_cache;
 
 pub(super) const PIECE: usize = 1 << 20;
 /// What is compared and written as one. A thick snapshot's chunks are as large, so a rollback takes none of its room.
@@ -33,10 +34,6 @@ pub trait Pieces {
 fn add(digest: &mut Context, offset: u64, bytes: &[u8]) {
     digest.update(&offset.to_le_bytes());
     digest.update(bytes);
-}
-
-fn drop_cache(file: &File) -> HostResult<()> {
-    Ok(fadvise(file, 0, None, Advice::DontNeed)?)
 }
 
 fn fitted(most: usize, left: u64) -> usize {

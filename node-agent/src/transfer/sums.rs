@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, ensure};
 use keelstone_model::Bytes;
 use ring::digest::{SHA256, digest};
-use rustix::fs::{Advice, fadvise};
 
 use super::pieces::ZEROS;
 use crate::host::{Differences, HostResult, Progress, REGION};
+use crate::page_cache::drop_cache;
 
 pub type Sum = [u8; 32];
 /// One for each region, in order.
@@ -26,7 +26,7 @@ pub fn local_sums(file: File, size: Bytes) -> HostResult<Sums> {
     Ok(Box::new((0..size.0.div_ceil(REGION.0)).map(move |region| {
         // Writes reach the device past the cache, so what an earlier reader left there is old.
         if region % STRETCH == 0 {
-            fadvise(&file, 0, None, Advice::DontNeed)?;
+            drop_cache(&file)?;
         }
         Ok(match file.read_exact_at(&mut buffer, region * REGION.0) {
             Err(_) => UNREADABLE,

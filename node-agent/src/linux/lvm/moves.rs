@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::{LvmPool, onto, path_of};
 use crate::host::HostResult;
 use crate::linux::command::{Arguments, TIMEOUT};
-use crate::linux::devices::drop_cache;
+use crate::page_cache::drop_cache;
 use crate::pools::{Group, Move};
 
 /// Each failed read wears a dying disk, and stalls its other volumes.
