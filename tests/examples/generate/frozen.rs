@@ -26,6 +26,7 @@ pub fn current(root: &Path) -> Result<Vec<(PathBuf, Facts)>> {
         ("commands", programs.iter().flat_map(|program| command(program.get_name(), program)).collect()),
         ("metrics", metrics(&std::fs::read_to_string(root.join("docs/monitoring.md"))?)),
         ("bus", bus(root)?),
+        ("keys", keys(root)?),
     ];
     Ok(all.map(|(name, facts)| (root.join(format!("tests/fixtures/frozen/{name}.txt")), facts)).into())
 }
@@ -93,9 +94,21 @@ fn command(path: &str, this: &Command) -> Facts {
 
 /// The cluster tests check the manual's tables against what the programs export.
 fn metrics(manual: &str) -> Facts {
-    let rows = manual.lines().filter(|line| line.starts_with("| `keelstone_"));
-    let names = rows.filter_map(|row| row.split('|').nth(1)).flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    let cells = manual.lines().filter_map(|line| line.split('|').take(3).find(|cell| cell.starts_with(" `keelstone_")));
+    let names = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
     names.map(Into::into).collect()
+}
+
+/// Labels, annotations, finalizers and taints, which stay on users' objects. Each is a constant in some crate.
+fn keys(root: &Path) -> Result<Facts> {
+    let mut facts = Facts::new();
+    for file in glob::glob(&format!("{}/*/src/**/*.rs", glob::Pattern::escape(&root.to_string_lossy())))? {
+        let file = file?;
+        let source = if file.starts_with(root.join("tests")) { String::new() } else { std::fs::read_to_string(file)? };
+        let values = source.lines().filter_map(|line| line.split_once(": &str = \"")?.1.strip_suffix("\";"));
+        facts.extend(values.filter(|value| value.contains("keelstone.io/")).map(Into::into));
+    }
+    Ok(facts)
 }
 
 fn bus(root: &Path) -> Result<Facts> {
