@@ -24,10 +24,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use k8s_openapi::jiff::Timestamp;
-use keelstone_controller::cluster::{Change, Event, Kind, Outcome, Write};
+use keelstone_controller::cluster::{Change, Event, Key, Kind, Outcome, Write};
 use keelstone_controller::{Controller, CrdLook, Settings};
 use keelstone_model::{Down, Envelope, NodeName, Up, Uuid};
 use keelstone_proto::bus::Message;
+use serde_json::Value;
 
 use self::api::Api;
 use self::node::Node;
@@ -89,6 +90,8 @@ pub struct World {
     tally: Tally,
     /// The API version that was last checked.
     checked: u64,
+    /// With `SIM_TRACE` set, the story is told as it happens.
+    is_traced: bool,
 }
 
 /// Adds up what happened, and collects the seeds that failed.
@@ -152,6 +155,7 @@ impl World {
             evicted: BTreeSet::new(),
             tally,
             checked: 0,
+            is_traced: std::env::var_os("SIM_TRACE").is_some(),
         };
         world.install();
         Ok(world)
@@ -214,7 +218,14 @@ impl World {
         self.is_chaotic && self.rng.f32() < probability
     }
 
+    fn trace(&self, line: std::fmt::Arguments) {
+        if self.is_traced {
+            println!("{:7.1} {line}", (self.now - self.start).as_secs_f32());
+        }
+    }
+
     fn count(&mut self, what: &'static str) {
+        self.trace(format_args!("{what}"));
         *self.tally.entry(what).or_default() += 1;
     }
 
@@ -233,6 +244,11 @@ impl World {
             if self.unlucky(if index < 3 { 0.97 } else { 0.1 }) {
                 self.packets.push(packet);
                 continue;
+            }
+            if self.is_traced && packet.is_up {
+                self.trace(format_args!("from {}: {:?}", self.nodes[packet.node].name, Up::decode(&packet.bytes)?));
+            } else if self.is_traced {
+                self.trace(format_args!("to {}: {:?}", self.nodes[packet.node].name, Down::decode(&packet.bytes)?));
             }
             let node = &mut self.nodes[packet.node];
             let was_dropped = match (packet.is_up, &mut self.controller, &mut node.agent) {
@@ -272,6 +288,9 @@ impl World {
 
     fn step_controller(&mut self) -> Result<()> {
         let changes = self.api.take_changes();
+        for (Key { kind, name, .. }, object) in &changes {
+            self.trace(format_args!("{kind:?} {name}: {}", object.as_ref().unwrap_or(&Value::Null)));
+        }
         let Some(mut running) = self.controller.take() else { return Ok(()) };
         for (key, object) in changes {
             let change =

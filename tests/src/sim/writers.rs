@@ -211,7 +211,15 @@ impl World {
     fn begin_writing(&mut self, index: usize) -> Result<()> {
         let writer = &mut self.writers[index];
         let journal = self.journals.entry(writer.claim.clone()).or_default();
-        let Ok(medium) = self.nodes[writer.node].host.read_at(&writer.path("pods"))? else { return Ok(()) };
+        let medium = match self.nodes[writer.node].host.read_at(&writer.path("pods"))? {
+            Ok(medium) => medium,
+            Err(Unanswered::Held) => return Ok(()),
+            // Its owner makes it anew.
+            Err(Unanswered::Failed) => {
+                (journal.io_errors, writer.step) = (journal.io_errors + 1, Step::Unpublish);
+                return Ok(());
+            }
+        };
         // A head that is cut off may read old data until it notices.
         let is_fresh = medium.data >= journal.acknowledged.map(|(number, _)| number);
         ensure!(is_fresh || writer.is_forgotten, "{} holds {:?}, after {journal:?}", writer.claim, medium.data);
