@@ -154,15 +154,18 @@ impl Controller {
             if !self.has_resumed && self.fleet.is_settled() {
                 self.has_resumed = true;
                 self.finish_half_placed_units();
-                self.tasks.nodes_changed(now);
+                self.tasks.try_unplaced(now);
             }
+            self.tasks.take_up(self.writes.room_for_statuses().min(TASKS_PER_STEP));
             for _ in 0..TASKS_PER_STEP {
                 let Some(task) = self.tasks.next(now) else { break };
                 self.run(task);
                 self.sync_planner();
             }
             self.output.is_busy = self.tasks.has_due(now);
-            while let Some(key) = self.budget.next(now) {
+            while self.writes.room_for_statuses() > 0
+                && let Some(key) = self.budget.next(now)
+            {
                 self.tasks.set_current(Some(Task::Object(key.clone())));
                 self.reconcile_volume(&key, true);
             }

@@ -2,11 +2,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use keelstone_model::NodeName;
 
 use crate::cluster::Key;
+
+/// Nodes change all the time in a large cluster, so the more tasks wait for that, the less often they are tried.
+const DELAY_PER_UNPLACED: Duration = Duration::from_millis(5);
+const MOST_UNPLACED_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Task {
@@ -56,9 +60,12 @@ impl<T: Ord + Hash + Clone> Agenda<T> {
     }
 
     pub fn pop_due(&mut self, now: Instant) -> Option<T> {
-        let (_, item) = self.order.first().filter(|(at, _)| *at <= now)?.clone();
-        self.remove(&item);
-        Some(item)
+        self.order.first().filter(|(at, _)| *at <= now)?;
+        self.pop_oldest().map(|(_, item)| item)
+    }
+
+    fn pop_oldest(&mut self) -> Option<(Instant, T)> {
+        self.order.pop_first().inspect(|(_, item)| _ = self.times.remove(item))
     }
 }
 
@@ -68,6 +75,8 @@ pub(crate) struct Tasks {
     current: Option<Task>,
     /// Claims and volumes that found no node, to be tried again when any node changes.
     unplaced: BTreeSet<Task>,
+    /// Those that wait for room among the writes.
+    put_off: Agenda<Task>,
 }
 
 impl Tasks {
@@ -100,11 +109,29 @@ impl Tasks {
         }
     }
 
+    pub fn put_off(&mut self, now: Instant) {
+        if let Some(task) = self.current() {
+            self.put_off.add(task, now);
+        }
+    }
+
+    /// Takes up the oldest of the tasks that were put off, ahead of all that have come since.
+    pub fn take_up(&mut self, count: usize) {
+        for (since, task) in std::iter::from_fn(|| self.put_off.pop_oldest()).take(count) {
+            self.agenda.add(task, since);
+        }
+    }
+
     pub fn repeat_when_nodes_change(&mut self) {
         self.unplaced.extend(self.current());
     }
 
-    pub fn nodes_changed(&mut self, at: Instant) {
+    pub fn nodes_changed(&mut self, now: Instant) {
+        let others = u32::try_from(self.unplaced.len().saturating_sub(1)).unwrap_or(u32::MAX);
+        self.try_unplaced(now + (DELAY_PER_UNPLACED * others).min(MOST_UNPLACED_DELAY));
+    }
+
+    pub fn try_unplaced(&mut self, at: Instant) {
         for task in std::mem::take(&mut self.unplaced) {
             self.add(task, at);
         }

@@ -48,10 +48,11 @@ impl Controller {
         }
         // A pod that starts during a move then waits in the scheduler, which can still send it to the new node.
         let is_leaving = !self.moves_live(placed) && self.move_of(placed).is_some();
-        let nodes: Vec<_> = match *first == topologies(placed) && !is_leaving {
-            true => self.cache.all_naming::<Node>(&Key::global(Kind::Volume, name)),
-            false => self.cache.all::<Node>().collect(),
-        };
+        let mut nodes = self.cache.all_naming::<Node>(&Key::global(Kind::Volume, name));
+        if *first != topologies(placed) || is_leaving {
+            nodes.extend(settled(placed).filter_map(|holder| self.cache.get("", holder.node.as_str())));
+            nodes.extend(first.iter().flat_map(|topology| self.cache.nodes_with_topology(topology)));
+        }
         for node in nodes {
             let wanted = match settled(placed).find(|holder| node.name_any() == holder.node.as_str()) {
                 Some(_) if is_leaving => Some(GONE),

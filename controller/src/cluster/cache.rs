@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use keelstone_api::label;
-use keelstone_model::{DRIVER, NodeName};
+use keelstone_model::{DRIVER, NodeName, TOPOLOGY_KEY};
 use keelstone_placement::{claims_of_pod, volume_handle as handle};
+use kube::ResourceExt;
 
 use super::{Key, Kind, Object, Watched};
 use crate::claims::{CAPACITY_NODE_ANNOTATION, attributes_name, moved_volumes, source_key};
@@ -110,6 +111,10 @@ impl Cache {
         self.all_naming(&Key::global(Kind::Node, node.as_str()))
     }
 
+    pub fn nodes_with_topology(&self, value: &str) -> Vec<Arc<Node>> {
+        self.all_naming(&topology_key(value))
+    }
+
     pub fn volume(&self, name: &str) -> Option<&Object> {
         let volumes = Key::of_volume(name).into_iter().filter_map(|key| self.object(&key));
         volumes.min_by_key(|object| object.volume().is_none_or(|volume| volume.config().is_none()))
@@ -118,6 +123,11 @@ impl Cache {
     fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Object)> {
         self.objects.range(Key::global(kind, "")..).take_while(move |(key, _)| key.kind == kind)
     }
+}
+
+/// No object has it. It is only named.
+fn topology_key(value: &str) -> Key {
+    Key::new(Kind::Node, TOPOLOGY_KEY, value)
 }
 
 /// What an object refers to. A volume of either kind is named as a LocalVolume, and "any node" as the empty name.
@@ -151,7 +161,10 @@ pub(crate) fn names(object: &Object) -> Vec<Key> {
         }
         Object::PersistentVolume(persistent) => handle(persistent).map(volume).into_iter().collect(),
         Object::Pod(pod) => claims_of(pod),
-        Object::Node(labelled) => moved_volumes(labelled).map(volume).collect(),
+        Object::Node(labelled) => {
+            let topology = labelled.labels().get(TOPOLOGY_KEY).map(|value| topology_key(value));
+            moved_volumes(labelled).map(volume).chain(topology).collect()
+        }
         Object::Claim(claim) => {
             let set = claim.metadata.labels.as_ref().and_then(|labels| labels.get(label::SET));
             let set = set.map(|set| Key::new(Kind::Set, &claim.key().namespace, set));

@@ -19,6 +19,8 @@ const BACK_OFF: (Duration, Duration) = (Duration::from_millis(250), Duration::fr
 const MOST_RECORD_BACK_OFF: Duration = Duration::from_secs(1);
 /// A watch that has not shown a write by now may have missed it.
 const WATCH_LAG: Duration = Duration::from_secs(15);
+/// Past this many, a volume's status waits as its task. That takes far less memory, and writes only what is true by then.
+const MOST_STATUSES: usize = 512;
 
 #[derive(Clone, Debug)]
 pub struct Write {
@@ -57,6 +59,8 @@ pub enum Outcome {
 #[derive(Default)]
 pub(crate) struct Writes {
     in_flight: BTreeMap<Key, InFlight>,
+    /// The volumes whose write in flight is of their status.
+    statuses: BTreeSet<Key>,
     /// How often in a row the server has refused a write to this object, and when to try again.
     refusals: BTreeMap<Key, (u32, Instant)>,
     count: u64,
@@ -91,6 +95,10 @@ impl Writes {
         self.in_flight.values().filter_map(|in_flight| in_flight.result.as_ref())
     }
 
+    pub fn room_for_statuses(&self) -> usize {
+        MOST_STATUSES.saturating_sub(self.statuses.len())
+    }
+
     fn is_of_status(&self, key: &Key) -> bool {
         self.in_flight.get(key).is_some_and(|it| matches!(it.write.operation, Operation::PatchStatus(_)))
     }
@@ -98,6 +106,7 @@ impl Writes {
     /// The cache has changed at `key`. Returns the tasks that waited for that.
     pub fn settle(&mut self, key: &Key) -> BTreeSet<Task> {
         self.refusals.remove(key);
+        self.statuses.remove(key);
         self.in_flight.remove(key).map(|in_flight| in_flight.waiting).unwrap_or_default()
     }
 
@@ -163,16 +172,23 @@ impl Controller {
         if let Some(&(_, retry_at)) = self.writes.refusals.get(&key).filter(|(_, retry_at)| *retry_at > self.now) {
             return self.tasks.repeat(retry_at);
         }
-        self.writes.count += 1;
-        // The planner counts these as they are about to be.
-        self.planning
-            .outdated
-            .extend(matches!(key.kind, Kind::Volume | Kind::DiskVolume | Kind::Set).then(|| key.clone()));
         let urgent = match (&operation, key.kind) {
             (Operation::Create(_), kind) => matches!(kind, Kind::Volume | Kind::DiskVolume | Kind::PersistentVolume),
             (_, Kind::Node) => key.name.parse().is_ok_and(|node| self.has_failed(&node)),
             (_, kind) => kind == Kind::Claim,
         };
+        if !matches!((&operation, key.kind), (Operation::PatchStatus(_), Kind::Volume | Kind::DiskVolume)) {
+            self.writes.statuses.remove(&key);
+        } else if self.writes.room_for_statuses() == 0 {
+            return self.tasks.put_off(self.now);
+        } else {
+            self.writes.statuses.insert(key.clone());
+        }
+        self.writes.count += 1;
+        // The planner counts these as they are about to be.
+        self.planning
+            .outdated
+            .extend(matches!(key.kind, Kind::Volume | Kind::DiskVolume | Kind::Set).then(|| key.clone()));
         let write = Write { id: self.writes.count, key: key.clone(), operation, urgent, is_record, span: Span::none() };
         self.output.writes.push(Write { span: span_of(&write), ..write.clone() });
         self.planning.touch(self.writes.result(&key).into_iter().chain(&result));

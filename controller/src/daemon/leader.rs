@@ -21,6 +21,8 @@ use crate::cluster::Outcome;
 use crate::{Controller, CrdLook, Settings};
 
 const TICK: Duration = Duration::from_millis(100);
+/// Otherwise a backlog of tasks would let the watches fall behind.
+const CHANGES_PER_STEP: usize = 64;
 
 pub(super) struct Leader<'a> {
     client: &'a Client,
@@ -55,7 +57,8 @@ impl<'a> Leader<'a> {
         loop {
             let cause = tokio::select! {
                 Some(change) = changes.next() => {
-                    controller.observe(change, Instant::now());
+                    let waiting = std::iter::from_fn(|| changes.next().now_or_never().flatten()).take(CHANGES_PER_STEP);
+                    [change].into_iter().chain(waiting).for_each(|change| controller.observe(change, Instant::now()));
                     "watch"
                 }
                 Some(answer) = writer.answer() => {

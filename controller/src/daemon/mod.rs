@@ -9,6 +9,7 @@ mod options;
 mod petitions;
 mod pods;
 mod security;
+mod seen;
 mod uninstall;
 mod watches;
 mod writer;

@@ -17,11 +17,12 @@ use keelstone_api::{
 use keelstone_telemetry::{Check, Health};
 use kube::api::ListParams;
 use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{Config, Error, Event, watcher};
-use kube::{Api, Client, ResourceExt};
+use kube::runtime::watcher::{Config, Error, watcher};
+use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 
 use super::kubernetes::explain;
+use super::seen::Seen;
 use crate::claims::CAPACITY_SELECTOR;
 use crate::cluster::{Change, Kind, Watched};
 use crate::failover::guard_selector;
@@ -118,30 +119,19 @@ fn watch<K>(api: Api<K>, config: Config, trim: fn(&mut K)) -> BoxStream<'static,
 where
     K: Watched + DeserializeOwned + Debug + Send + 'static,
 {
-    let keep = move |mut object: K| {
-        if object.meta().managed_fields.is_some() {
-            object.managed_fields_mut().iter_mut().for_each(|entry| entry.fields_v1 = None);
+    let mut seen = Seen::new(trim);
+    let change = move |event| match event {
+        Ok(event) => seen.take(event).map(Ok),
+        Err(Error::InitialListFailed(error)) if K::KIND >= Kind::Attributes && is_unknown_kind(&error) => {
+            Some(Ok(Change::Listed(K::KIND, Vec::new())))
         }
-        trim(&mut object);
-        object.wrap()
-    };
-    let mut listed = Vec::new();
-    let change = move |event| {
-        match event {
-            Ok(Event::Apply(object)) => return Some(Ok(Change::Applied(keep(object)))),
-            Ok(Event::Delete(object)) => return Some(Ok(Change::Deleted(K::key(&object)))),
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object)) => listed.push(keep(object)),
-            Ok(Event::InitDone) => return Some(Ok(Change::Listed(K::KIND, std::mem::take(&mut listed)))),
-            Err(Error::InitialListFailed(error)) if K::KIND >= Kind::Attributes && is_unknown_kind(&error) => {
-                return Some(Ok(Change::Listed(K::KIND, Vec::new())));
-            }
-            Err(Error::InitialListFailed(error)) => {
-                return Some(Err((K::KIND, format!("cannot list {}: {}", K::plural(&()), explain(error)))));
-            }
-            Err(error) => tracing::warn!("cannot watch {}: {error}", K::plural(&())),
+        Err(Error::InitialListFailed(error)) => {
+            Some(Err((K::KIND, format!("cannot list {}: {}", K::plural(&()), explain(error)))))
         }
-        None
+        Err(error) => {
+            tracing::warn!("cannot watch {}: {error}", K::plural(&()));
+            None
+        }
     };
     watcher(api, config.timeout(RENEW_SECONDS)).default_backoff().map(change).filter_map(std::future::ready).boxed()
 }

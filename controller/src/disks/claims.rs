@@ -1,5 +1,6 @@
 //! LocalDiskClaims.
 
+use std::collections::BTreeSet;
 use std::iter::repeat;
 use std::sync::Arc;
 
@@ -65,8 +66,8 @@ impl Controller {
                 message: why_not.unwrap_or_default(),
             });
         }
-        let is_new =
-            |disk: &&Arc<LocalDisk>| claim.spec.disk_refs.iter().all(|listed| listed.name != disk.metadata.name);
+        let listed: BTreeSet<_> = claim.spec.disk_refs.iter().map(|listed| &listed.name).collect();
+        let is_new = |disk: &&Arc<LocalDisk>| !listed.contains(&disk.metadata.name);
         let new = taken.iter().filter(is_new).map(|disk| Object::Disk(disk.clone()).reference());
         if !is_taking && self.update(&*claim, |claim| claim.spec.disk_refs.extend(new)) {
             let unfinished: Vec<_> = taken.iter().filter(|disk| is_unfinished(disk)).collect();

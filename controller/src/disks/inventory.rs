@@ -12,8 +12,11 @@ use kube::ResourceExt;
 use crate::Controller;
 use crate::cluster::{Key, Kind, Object, Watched};
 use crate::fleet::Presence;
+use crate::tasks::Task;
 
 const RESEND_AFTER: Duration = Duration::from_secs(2);
+/// A claim with a selector looks at every node's disks, so the more nodes there are, the less often it runs.
+const CLAIM_DELAY_PER_NODE: Duration = Duration::from_millis(2);
 /// The owner shown for a disk that holds something that is not ours.
 const SYSTEM: &str = "system";
 
@@ -43,9 +46,10 @@ impl Controller {
             let report = reports.iter().find(|report| report.name == disk.name_any());
             self.reconcile_disk(node, &disk, report);
         }
-        let any_node = self.cache.all_naming::<LocalDiskClaim>(&Key::global(Kind::Node, ""));
-        for claim in self.cache.all_on::<LocalDiskClaim>(node).into_iter().chain(any_node) {
-            self.wake(claim.key());
+        self.cache.all_on::<LocalDiskClaim>(node).iter().for_each(|claim| self.wake(claim.key()));
+        let others = u32::try_from(self.fleet.len().saturating_sub(1)).unwrap_or(u32::MAX);
+        for claim in self.cache.all_naming::<LocalDiskClaim>(&Key::global(Kind::Node, "")) {
+            self.tasks.add(Task::Object(claim.key()), self.now + CLAIM_DELAY_PER_NODE * others);
         }
     }
 

@@ -22,6 +22,9 @@ const SILENCE: Duration = Duration::from_secs(10);
 const OWN_STALL: Duration = Duration::from_secs(3);
 /// So is one whose reports cannot be read to the end for this long. Placement everywhere would wait for it.
 const UNREADABLE: Duration = Duration::from_secs(30);
+/// Agents that come back to the bus this soon after one another are a queue, whose rest is not silent but waiting.
+const QUEUE_GAP: Duration = Duration::from_secs(5);
+const LONGEST_QUEUE: Duration = Duration::from_secs(60);
 const RESYNCS_AT_ONCE: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +38,8 @@ pub(crate) enum Presence {
 pub(crate) struct Fleet {
     agents: BTreeMap<NodeName, Agent>,
     listening_since: Option<Instant>,
+    /// When the last agent of the queue came back, since we began to listen.
+    queue_moved: Instant,
     last_watched: Instant,
 }
 
@@ -43,11 +48,13 @@ struct Agent {
     heard: Instant,
     last_whole: Instant,
     presence: Presence,
+    /// Heard since our own connection last came up.
+    is_back: bool,
 }
 
 impl Fleet {
     pub fn new(now: Instant) -> Self {
-        Self { agents: BTreeMap::new(), listening_since: None, last_watched: now }
+        Self { agents: BTreeMap::new(), listening_since: None, queue_moved: now, last_watched: now }
     }
 
     /// Starts to count a node's silence.
@@ -57,6 +64,7 @@ impl Fleet {
             heard: self.last_watched,
             last_whole: self.last_watched,
             presence: Presence::Unknown,
+            is_back: false,
         };
         self.agents.entry(node.clone()).or_insert_with(unheard);
     }
@@ -115,6 +123,7 @@ impl Controller {
     /// Our own connection to the bus came up or went down.
     pub fn bus_changed(&mut self, is_up: bool, now: Instant) {
         self.fleet.listening_since = is_up.then_some(now);
+        self.fleet.agents.values_mut().for_each(|agent| agent.is_back = false);
     }
 
     pub fn receive(&mut self, node: &NodeName, envelope: Envelope<Up>, now: Instant) -> Result<(), Dropped> {
@@ -137,6 +146,12 @@ impl Controller {
         let changed = agent.reports.take(envelope.message);
         if changed.is_ok() {
             agent.heard = now;
+            if !std::mem::replace(&mut agent.is_back, true)
+                && let Some(since) = self.fleet.listening_since
+                && now < (self.fleet.queue_moved.max(since) + QUEUE_GAP).min(since + LONGEST_QUEUE)
+            {
+                self.fleet.queue_moved = now;
+            }
         }
         // What a new session does not report wakes nothing by itself, and its node may never have seemed away.
         if agent.reports.session() != session {
@@ -181,7 +196,8 @@ impl Controller {
             agent.last_whole = self.now;
         }
         let has_lasted = |since: Instant, limit: Duration| {
-            let we_have_listened = self.fleet.listening_since.is_some_and(|since| self.now > since + limit);
+            let listening_since = self.fleet.listening_since.map(|since| since.max(self.fleet.queue_moved));
+            let we_have_listened = listening_since.is_some_and(|since| self.now > since + limit);
             self.now > since + limit && (we_have_listened || agent.presence == Presence::Offline)
         };
         let presence = match agent.reports.is_whole() {

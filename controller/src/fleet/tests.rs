@@ -1,14 +1,15 @@
-//! What one agent that misbehaves can do to the controller.
+//! What agents that misbehave, or come all at once, can do to the controller.
 
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use keelstone_model::{
     Bytes, Digest, DiskReport, DiskState, Hardware, Page, PoolClass, Report, Revised, Session, UpBody, Uuid, limits,
 };
+use serde_json::json;
 
 use super::*;
 use crate::Settings;
-use crate::cluster::{Change, Watched};
+use crate::cluster::{Change, Operation, Watched};
 
 struct Rig {
     controller: Controller,
@@ -31,15 +32,20 @@ impl Rig {
         };
         let controller = Controller::new(settings, now, Timestamp::UNIX_EPOCH);
         let mut rig = Self { controller, node: "n1".parse().unwrap(), now, sequence: 0 };
-        let mut node = Node::default();
-        node.metadata.name = Some("n1".into());
         Kind::ALL.iter().for_each(|&kind| rig.controller.observe(Change::Listed(kind, Vec::new()), now));
-        rig.controller.observe(Change::Applied(node.wrap()), now);
         rig.controller.bus_changed(true, now);
-        rig.say(UpBody::Heartbeat(Digest(1))).unwrap_err();
-        let Down::Resync { nonce, .. } = rig.controller.step(now).messages[0].1.message else { panic!() };
-        rig.say(UpBody::Page(Page { nonce, reports: Vec::new(), last })).unwrap();
+        rig.join("n1", last);
         rig
+    }
+
+    /// It is the one that speaks from now on.
+    fn join(&mut self, name: &str, last: bool) {
+        let mut node = Node::default();
+        (node.metadata.name, self.node) = (Some(name.into()), name.parse().unwrap());
+        self.controller.observe(Change::Applied(node.wrap()), self.now);
+        self.say(UpBody::Heartbeat(Digest(1))).unwrap_err();
+        let Down::Resync { nonce, .. } = self.controller.step(self.now).messages[0].1.message else { panic!() };
+        self.say(UpBody::Page(Page { nonce, reports: Vec::new(), last })).unwrap();
     }
 
     fn say(&mut self, body: UpBody) -> Result<(), Dropped> {
@@ -88,4 +94,43 @@ fn one_agent_can_fill_neither_our_memory_nor_etcd() {
         }
     }
     assert_eq!(created, limits::DISKS_PER_NODE);
+}
+
+#[test]
+fn agents_that_queue_to_come_back_after_nats_restarts_are_not_offline_but_one_that_stays_away_is() {
+    let (mut rig, names) = (Rig::new(true), ["n1", "n2", "n3", "n4", "dead"]);
+    names[1..].iter().for_each(|name| rig.join(name, true));
+    rig.controller.bus_changed(false, rig.now);
+    rig.controller.bus_changed(true, rig.now);
+    for second in 1..=27 {
+        rig.now += Duration::from_secs(1);
+        for name in &names[..(second / 4).min(4)] {
+            rig.node = name.parse().unwrap();
+            rig.say(UpBody::Heartbeat(Digest::default())).unwrap();
+        }
+        rig.controller.step(rig.now);
+        let is_offline = |name: &&str| rig.controller.fleet.presence(&name.parse().unwrap()) == Some(Presence::Offline);
+        let offline: Vec<_> = names.into_iter().filter(is_offline).collect();
+        assert_eq!(offline, if second > 16 + 10 { vec!["dead"] } else { Vec::new() }, "after {second} s");
+    }
+}
+
+#[test]
+fn a_flood_of_statuses_is_written_in_turns_and_none_is_forgotten() {
+    let (mut rig, mut written) = (Rig::new(true), std::collections::BTreeSet::new());
+    let volume = |name: &str, version: &str, status| {
+        let metadata = json!({"name": name, "uid": name, "resourceVersion": version});
+        Change::Applied(Kind::Volume.read(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap())
+    };
+    (0..1200).for_each(|number| rig.controller.observe(volume(&format!("v{number}"), "1", json!(null)), rig.now));
+    for _ in 0..3 {
+        let writes: Vec<_> = (0..20).flat_map(|_| rig.controller.step(rig.now).writes).collect();
+        assert!(writes.len() <= 512, "{} at once", writes.len());
+        for write in writes.into_iter().filter(|write| write.key.kind == Kind::Volume) {
+            let Operation::PatchStatus(patch) = write.operation else { panic!("{write:?}") };
+            rig.controller.observe(volume(&write.key.name, "2", patch["status"].clone()), rig.now);
+            written.insert(write.key.name);
+        }
+    }
+    assert_eq!(written.len(), 1200);
 }

@@ -4,6 +4,8 @@ http_port: 8222
 tls {
   cert_file: "/etc/nats/tls.crt"
   key_file: "/etc/nats/tls.key"
+  # After a restart every agent shakes hands at once.
+  timeout: 10
 }
 include "auth.conf"
 {{- if gt (int .Values.nats.replicas) 1 }}

@@ -18,6 +18,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 const LOST_AFTER: Duration = Duration::from_secs(15);
+/// When a thousand agents log in at once, an attempt that is given up only lengthens the queue.
+const CONNECTING: Duration = Duration::from_secs(10);
 const GREETING: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
@@ -90,6 +92,8 @@ impl Link {
             }
             std::future::ready(())
         };
+        // A controller has to be back first: no agent's login is answered without it.
+        let most_steps = if matches!(login, Login::Key(_)) { 1 } else { 8 };
         let options = trusting(logging_in(login), trust)?
             .name(name)
             .require_tls(true)
@@ -99,9 +103,10 @@ impl Link {
             .subscription_capacity(4096)
             // The default takes minutes to notice a silent break.
             .ping_interval(Duration::from_secs(2))
+            .connection_timeout(CONNECTING)
             // Jitter keeps a restarted server from meeting every agent at once.
-            .reconnect_delay_callback(|attempts| {
-                Duration::from_millis(fastrand::u64(..=250 * attempts.clamp(1, 8) as u64))
+            .reconnect_delay_callback(move |attempts| {
+                Duration::from_millis(fastrand::u64(..=250 * attempts.clamp(1, most_steps) as u64))
             })
             .reconnect_to_server_callback(before_attempt)
             .event_callback(on_event);
@@ -127,7 +132,7 @@ impl Link {
     }
 }
 
-/// Left to itself, the client would often try the server that has just fallen silent, and wait 5 s for it.
+/// Left to itself, the client would often try the server that has just fallen silent, and wait long for it.
 async fn first_to_greet(servers: Vec<ServerAddr>) -> Option<ReconnectToServer> {
     async fn greeting(addr: ServerAddr) -> Result<ServerAddr, ()> {
         // Otherwise the nearest would get every client.
