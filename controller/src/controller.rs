@@ -1,6 +1,6 @@
 //! The controller's state, and the loop that runs its tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::Node;
@@ -81,7 +81,7 @@ pub struct Controller {
     /// The latest.
     pub crds: Option<CrdLook>,
     /// What is kept in memory about an object. Losing it costs only time.
-    pub(crate) notes: BTreeMap<Key, Notes>,
+    pub(crate) notes: HashMap<Key, Box<Notes>>,
     /// By namespace.
     pub(crate) rebuilding: BTreeMap<String, Rebuilding>,
     pub(crate) output: Output,
@@ -105,7 +105,7 @@ impl Controller {
             budget: Budget::new(settings.usage_writes_per_second, now),
             planning: Planning::default(),
             crds: None,
-            notes: BTreeMap::new(),
+            notes: HashMap::new(),
             rebuilding: BTreeMap::new(),
             output: Output::default(),
             started: (now, date),

@@ -12,7 +12,7 @@ use keelstone_placement::{Candidate, FreeDisk, Need, Space, ThinRoom};
 
 use crate::Controller;
 use crate::cluster::Object;
-use crate::fleet::Reports;
+use crate::fleet::{NameHash, Reports};
 use crate::replication::Endpoint;
 
 /// A volume that takes room on a node.
@@ -146,8 +146,9 @@ impl Controller {
 
     /// Refuses a name that data on some node still carries, so that an empty volume never stands in for it.
     pub(crate) fn check_name_is_free(&mut self, name: &VolumeName) -> Result<(), Problem> {
+        let hash = NameHash::of(name);
         let holder =
-            self.fleet.all_reports().find(|(node, reported)| reported.has_data_named(name) && !self.has_departed(node));
+            self.fleet.all_reports().find(|(node, reported)| reported.has_data_named(hash) && !self.has_departed(node));
         let Some(node) = holder.map(|(node, _)| node.clone()) else { return Ok(()) };
         self.tasks.repeat_when_nodes_change();
         let why = format!(

@@ -28,6 +28,7 @@ use keelstone_model::NodeName;
 use keelstone_placement::{bound_to, volume_name};
 pub(crate) use lost::Rebuilding;
 pub(crate) use persistent::{Provisioning, is_ours};
+pub(crate) use provision::is_scheduler;
 pub(crate) use recycle::is_doomed;
 pub(crate) use sources::{CLONING_FINALIZER, RESTORING_FINALIZER, source_key};
 

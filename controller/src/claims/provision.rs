@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use keelstone_api::{SELECTED_NODE_ANNOTATION as SELECTED_NODE, STEERED_ANNOTATION};
 use keelstone_model::NodeName;
 use keelstone_placement::{
@@ -159,8 +160,7 @@ impl Controller {
         let pods = self.cache.all_naming::<Pod>(&key).into_iter();
         let pod = pods.filter(|pod| pod.metadata.deletion_timestamp.is_none()).min_by_key(is_undecided);
         let Some(pod) = pod else {
-            let mut managers = asked.claim.managed_fields().iter().filter_map(|entry| entry.manager.as_deref());
-            let is_early = managers.any(|manager| manager.contains("scheduler")) && !self.has_waited(&key, POD_LAG);
+            let is_early = asked.claim.managed_fields().iter().any(is_scheduler) && !self.has_waited(&key, POD_LAG);
             return (!is_early).then(|| Group::alone(asked));
         };
         let mut group =
@@ -250,4 +250,8 @@ impl Controller {
     pub(super) fn refuse_all(&mut self, claims: &[Asked], why: &Refusal) {
         claims.iter().for_each(|asked| self.refuse(&asked.claim, why));
     }
+}
+
+pub(crate) fn is_scheduler(entry: &ManagedFieldsEntry) -> bool {
+    entry.manager.as_ref().is_some_and(|manager| manager.contains("scheduler"))
 }

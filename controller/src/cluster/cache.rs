@@ -1,6 +1,6 @@
 //! The watched objects, and which of them name which. Only watches change it, never our own writes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -25,7 +25,8 @@ pub enum Change {
 #[derive(Default)]
 pub(crate) struct Cache {
     objects: BTreeMap<Key, Object>,
-    named_by: BTreeMap<Key, BTreeSet<Key>>,
+    /// Each in the order of its keys. Most have one entry, for which a set would take ten times the room.
+    named_by: HashMap<Key, Vec<Object>>,
     listed: BTreeSet<Kind>,
 }
 
@@ -54,14 +55,20 @@ impl Cache {
             return None;
         }
         let old = self.objects.remove(&key);
+        let place_in = |namers: &[Object]| namers.binary_search_by(|namer| namer.key().cmp(&key));
         for named in old.iter().flat_map(names) {
-            if self.named_by.get_mut(&named).is_some_and(|namers| namers.remove(&key) && namers.is_empty()) {
+            let Some(namers) = self.named_by.get_mut(&named) else { continue };
+            place_in(namers).into_iter().for_each(|place| drop(namers.remove(place)));
+            if namers.is_empty() {
                 self.named_by.remove(&named);
             }
         }
         if let Some(object) = object {
             for named in names(&object) {
-                self.named_by.entry(named).or_default().insert(key.clone());
+                let namers = self.named_by.entry(named).or_insert_with(|| Vec::with_capacity(1));
+                if let Err(place) = place_in(namers) {
+                    namers.insert(place, object.clone());
+                }
             }
             self.objects.insert(key.clone(), object);
         }
@@ -95,7 +102,7 @@ impl Cache {
 
     /// The objects that name `key`, whether or not that exists.
     pub fn naming(&self, key: &Key) -> impl Iterator<Item = &Object> + use<'_> {
-        self.named_by.get(key).into_iter().flatten().filter_map(|namer| self.objects.get(namer))
+        self.named_by.get(key).into_iter().flatten()
     }
 
     pub fn all_naming<K: Watched>(&self, key: &Key) -> Vec<Arc<K>> {

@@ -75,6 +75,12 @@ struct InFlight {
     resend_at: Option<Instant>,
 }
 
+impl InFlight {
+    fn is_of_status(&self) -> bool {
+        matches!(self.write.operation, Operation::PatchStatus(_))
+    }
+}
+
 fn back_off(failures: u32) -> Duration {
     (BACK_OFF.0 * 2_u32.pow(failures.min(8))).min(BACK_OFF.1)
 }
@@ -85,10 +91,10 @@ impl Writes {
         self.in_flight.get(key)?.result.as_ref()
     }
 
-    /// The volumes and snapshots as they are about to become.
+    /// The volumes and snapshots of which more is about to change than their status.
     pub fn volumes(&self) -> impl Iterator<Item = &Object> {
         let from_volumes = self.in_flight.range(Key::global(Kind::Volume, "")..Key::global(Kind::Disk, ""));
-        from_volumes.filter_map(|(_, in_flight)| in_flight.result.as_ref())
+        from_volumes.filter(|(_, it)| !it.is_of_status()).filter_map(|(_, it)| it.result.as_ref())
     }
 
     pub fn results(&self) -> impl Iterator<Item = &Object> {
@@ -100,7 +106,7 @@ impl Writes {
     }
 
     fn is_of_status(&self, key: &Key) -> bool {
-        self.in_flight.get(key).is_some_and(|it| matches!(it.write.operation, Operation::PatchStatus(_)))
+        self.in_flight.get(key).is_some_and(InFlight::is_of_status)
     }
 
     /// The cache has changed at `key`. Returns the tasks that waited for that.

@@ -1,17 +1,24 @@
 //! Turns one watch's events into changes, in as little memory as can be: the objects are most of the controller's.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use kube::runtime::watcher::Event;
 
-use crate::cluster::{Change, Key, Kind, Object, Watched};
+use crate::claims::is_scheduler;
+use crate::cluster::{Change, Kind, Object, Watched};
 
 pub(super) struct Seen<K> {
     trim: fn(&mut K),
     /// Shared with the cache. A new list takes from here what has not changed, or everything would be held twice.
-    held: HashMap<Key, Object>,
+    held: HashMap<u64, Object>,
     listed: Vec<Object>,
+}
+
+/// Smaller than a key. Two objects with one slot only share less.
+fn slot(metadata: &ObjectMeta) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((&metadata.namespace, &metadata.name))
 }
 
 impl<K: Watched> Seen<K> {
@@ -23,21 +30,22 @@ impl<K: Watched> Seen<K> {
         match event {
             Event::Apply(object) => {
                 let object = self.compact(object);
-                self.held.insert(object.key(), object.clone());
+                self.held.insert(slot(object.metadata()), object.clone());
                 return Some(Change::Applied(object));
             }
             Event::Delete(object) => {
-                self.held.remove(&object.key());
+                self.held.remove(&slot(object.meta()));
                 return Some(Change::Deleted(object.key()));
             }
             Event::Init => self.listed.clear(),
             Event::InitApply(object) => {
                 let object = self.compact(object);
-                self.listed
-                    .push(self.held.get(&object.key()).filter(|held| **held == object).cloned().unwrap_or(object));
+                self.listed.push(
+                    self.held.get(&slot(object.metadata())).filter(|held| **held == object).cloned().unwrap_or(object),
+                );
             }
             Event::InitDone => {
-                self.held = self.listed.iter().map(|object| (object.key(), object.clone())).collect();
+                self.held = self.listed.iter().map(|object| (slot(object.metadata()), object.clone())).collect();
                 return Some(Change::Listed(K::KIND, std::mem::take(&mut self.listed)));
             }
         }
@@ -48,7 +56,8 @@ impl<K: Watched> Seen<K> {
         // A claim's managers tell whether the scheduler chose its node.
         let managers = object.meta_mut().managed_fields.take().filter(|_| K::KIND == Kind::Claim);
         let name_only = |entry: ManagedFieldsEntry| ManagedFieldsEntry { manager: entry.manager, ..Default::default() };
-        object.meta_mut().managed_fields = managers.map(|all| all.into_iter().map(name_only).collect());
+        object.meta_mut().managed_fields =
+            managers.map(|all| all.into_iter().filter(is_scheduler).map(name_only).collect());
         (self.trim)(&mut object);
         // Parsing leaves each list with room for four, and a copy has none to spare.
         object.clone().wrap()
@@ -65,7 +74,7 @@ mod tests {
     use super::*;
 
     fn claim(name: &str, version: &str) -> Claim {
-        let managed = json!([{"manager": "kube-scheduler", "operation": "Update", "fieldsV1": {"f:spec": {}}}]);
+        let managed = json!([{"manager": "kube-scheduler", "operation": "Update", "fieldsV1": {"f:spec": {}}}, {"manager": "kubectl"}]);
         from_value(json!({"metadata": {"name": name, "resourceVersion": version, "managedFields": managed}})).unwrap()
     }
 

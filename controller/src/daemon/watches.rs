@@ -29,6 +29,8 @@ use crate::failover::guard_selector;
 
 /// A watch is renewed this often, so that one to a server that died in silence is noticed.
 const RENEW_SECONDS: u32 = 60;
+/// A page takes several times the memory of its objects while it is read.
+const PAGE: u32 = 250;
 const LOOK_FOR_KIND: Duration = Duration::from_secs(10);
 
 /// A change, or why a kind cannot be listed.
@@ -133,5 +135,9 @@ where
             None
         }
     };
-    watcher(api, config.timeout(RENEW_SECONDS)).default_backoff().map(change).filter_map(std::future::ready).boxed()
+    watcher(api, config.timeout(RENEW_SECONDS).page_size(PAGE))
+        .default_backoff()
+        .map(change)
+        .filter_map(std::future::ready)
+        .boxed()
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use keelstone_model::{Down, Envelope, NodeName, NodeReport, Order, PoolClass, PoolReport, Trace, Up, UpBody};
 use keelstone_telemetry::adopt;
 pub use reports::Dropped;
-pub(crate) use reports::{Extent, Reports};
+pub(crate) use reports::{Extent, NameHash, Reports};
 use tracing::info_span;
 
 use crate::Controller;

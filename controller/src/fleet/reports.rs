@@ -1,6 +1,7 @@
 //! The controller's copy of one agent's reports, and how it is kept equal over a lossy bus.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Bound;
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,15 @@ pub(crate) enum Extent {
     Substance,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct NameHash(u64);
+
+impl NameHash {
+    pub fn of(name: &VolumeName) -> Self {
+        Self(BuildHasherDefault::<DefaultHasher>::new().hash_one(name.as_str()))
+    }
+}
+
 /// Reports that came, went or changed.
 type Changes = Vec<(Report, Extent)>;
 
@@ -47,9 +57,9 @@ pub(crate) struct Reports {
     /// A session is believed only once it has answered a request, which an old message cannot do.
     session: Option<Session>,
     sequence: u64,
-    reports: BTreeMap<ReportKey, Revised>,
-    /// How many of them tell of data with each name.
-    data_names: BTreeMap<VolumeName, usize>,
+    reports: BTreeMap<ReportKey, Box<Revised>>,
+    /// One for each that tells of data, sorted. Every new volume is looked for here on every node.
+    data_names: Vec<NameHash>,
     text_bytes: usize,
     digest: Digest,
     /// Every page of this session has been read at least once.
@@ -103,8 +113,8 @@ impl Reports {
         self.reports.values().filter_map(|it| if let Report::Volume(volume) = &it.report { Some(volume) } else { None })
     }
 
-    pub fn has_data_named(&self, name: &VolumeName) -> bool {
-        self.data_names.contains_key(name)
+    pub fn has_data_named(&self, name: NameHash) -> bool {
+        self.data_names.binary_search(&name).is_ok()
     }
 
     fn get(&self, key: ReportKey) -> Option<&Report> {
@@ -189,8 +199,10 @@ impl Reports {
         let old = self.remove(&key).map(|(old, _)| old);
         self.digest.toggle(&new);
         self.text_bytes += new.report.text_bytes();
-        data_name(&new.report).into_iter().for_each(|name| *self.data_names.entry(name.clone()).or_default() += 1);
-        self.reports.insert(key, new.clone());
+        if let Some(name) = data_name(&new.report).map(NameHash::of) {
+            self.data_names.insert(self.data_names.partition_point(|other| *other < name), name);
+        }
+        self.reports.insert(key, new.clone().into());
         Ok(old.map_or(Some(Extent::Substance), |old| extent(old, &new.report)).map(|extent| (new.report, extent)))
     }
 
@@ -198,10 +210,8 @@ impl Reports {
         let old = self.reports.remove(key)?;
         self.digest.toggle(&old);
         self.text_bytes -= old.report.text_bytes();
-        if let Some(name) = data_name(&old.report)
-            && let Some(count @ 2..) = self.data_names.remove(name)
-        {
-            self.data_names.insert(name.clone(), count - 1);
+        if let Some(Ok(place)) = data_name(&old.report).map(|name| self.data_names.binary_search(&NameHash::of(name))) {
+            self.data_names.remove(place);
         }
         Some((old.report, Extent::Substance))
     }

@@ -89,7 +89,7 @@ impl Controller {
             config.convertible = request.convertible || is_promised || placed.record.is_some();
         }
         let key = placed.object.key();
-        let mut notes = std::mem::take(&mut self.notes.entry(key.clone()).or_default().mirror);
+        let mut notes = self.notes.get_mut(&key).and_then(|notes| notes.mirror.take()).unwrap_or_default();
         notes.watch_fillings(placed, self.now);
         if !config.delete && !self.await_spec_write(&key) {
             notes.shortfall = None;
@@ -100,7 +100,10 @@ impl Controller {
                 None => draft.notes.shortfall = self.convert(&mut draft).err(),
             }
         }
-        self.notes.entry(key).or_default().mirror = notes;
+        // Most volumes are plain, and have nothing to keep.
+        if placed.record.is_some() || notes.shortfall.is_some() || notes.refused.is_some() {
+            self.notes.entry(key).or_default().mirror = Some(notes);
+        }
         if config.convertible != (config.resource_id >= 0) {
             config.resource_id = self.resource_id(config.convertible);
         }

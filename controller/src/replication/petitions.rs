@@ -47,7 +47,7 @@ impl Controller {
         if self.cache.object(&key).and_then(Object::config).is_none_or(|config| config.mirror.is_none()) {
             return;
         }
-        let kept = &mut self.notes.entry(key.clone()).or_default().mirror.petitions;
+        let kept = &mut self.notes.entry(key.clone()).or_default().mirror.get_or_insert_default().petitions;
         kept.retain(|it| now < it.at + KEPT_FOR && (&it.node, &it.plea) != (node, &plea));
         if kept.iter().filter(|it| it.node == *node).count() < MOST_KEPT {
             kept.push(Heard { node: node.clone(), plea, at: now });

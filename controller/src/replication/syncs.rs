@@ -183,7 +183,7 @@ impl Controller {
             let (key, config) = (object.key(), self.latest(&object.key())?.config()?);
             let head = config.replicas.iter().find(|replica| replica.primary && config.mirror.is_some())?;
             self.fleet.live(&head.hostname.parse().ok()?).filter(|_| key != beside.object.key())?;
-            let summoned = self.notes.get(&key).and_then(|notes| notes.mirror.summoned);
+            let summoned = self.notes.get(&key).and_then(|notes| notes.mirror.as_ref()?.summoned);
             let is_summoned = summoned.is_some_and(|since| self.now < since + SUMMONS);
             let standing = if is_summoned { Standing::Stale } else { Standing::Syncing };
             let mut filled = config.replicas.iter().filter(|replica| replica.standing() == standing);

@@ -87,7 +87,7 @@ impl Placed {
 impl Controller {
     pub(super) fn show_copies(&self, placed: &Placed, state: VolumeState, status: &mut LocalVolumeStatus) {
         let Some(record) = &placed.record else { return };
-        let notes = self.notes.get(&placed.object.key()).map(|notes| &notes.mirror);
+        let notes = self.notes.get(&placed.object.key()).and_then(|notes| notes.mirror.as_ref());
         let running =
             placed.user().stack().and_then(|stack| stack.sync.as_ref()).filter(|_| record.phase == Phase::Open);
         let copy = |member: &Placed| {

@@ -111,7 +111,7 @@ impl Controller {
         let asked = volume.request().ok().filter(|_| state == VolumeState::Ready).map(|request| request.size);
         let hindrance = placed.hindrance(|part| part.report.as_ref());
         let hindrance = hindrance.or_else(|| self.growth_obstacle(placed, asked?));
-        let hindrance = hindrance.or_else(|| self.notes.get(&key)?.mirror.shortfall.clone());
+        let hindrance = hindrance.or_else(|| self.notes.get(&key)?.mirror.as_ref()?.shortfall.clone());
         let degraded = degradation(placed);
         let (mut old, mut status) = (Status::of(volume), self.mirrored(volume, placed, state));
         status.shared().conditions = self

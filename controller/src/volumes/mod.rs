@@ -46,7 +46,7 @@ pub(crate) struct Notes {
     pub steered: Option<(NodeName, String)>,
     /// For a disk or a LocalStorageNode: its last order.
     pub claim_sent: Option<(Version, Instant)>,
-    pub mirror: MirrorNotes,
+    pub mirror: Option<Box<MirrorNotes>>,
     /// For a volume: its recent orders.
     sent: Vec<(Uuid, Version, Session, Instant)>,
 }

@@ -14,6 +14,7 @@ use estate::{Estate, VOLUMES_PER_NODE};
 use keelstone_tests::{Cluster, PATIENCE, eventually};
 use serde::Serialize;
 use serde_json::json;
+use trials::Provisioning;
 
 use crate::report::{Report, Target::AtMost, Timings, median};
 
@@ -24,8 +25,9 @@ const USAGE_BUDGET: f64 = 20.0;
 #[derive(Debug, Default, Serialize)]
 struct Sample {
     nodes: usize,
-    scheduled: Vec<f64>,
-    immediate: Vec<f64>,
+    provisioning: Provisioning,
+    /// Of the controller's seconds while growing, those that idling for as long would have taken.
+    standing_cpu: f64,
     list: f64,
     takeover: f64,
     bus_restart: f64,
@@ -42,8 +44,7 @@ pub async fn run(nodes: usize) -> Result<Report> {
     let cluster = Cluster::of_guests().await?;
     let mut estate = Estate::new(&cluster).await?;
     estate.add_nodes(3).await?;
-    let (scheduled, immediate) = (estate.provisioning(true).await?, estate.provisioning(false).await?);
-    let empty = Sample { scheduled, immediate, ..Sample::default() };
+    let empty = Sample { provisioning: estate.provisioning().await?, ..Sample::default() };
     let tenth = measure(&mut estate, nodes / 10, &empty).await?;
     let whole = measure(&mut estate, nodes, &tenth).await?;
     let mut report = compare(&empty, &tenth, &whole)?;
@@ -81,8 +82,9 @@ async fn measure(estate: &mut Estate<'_>, nodes: usize, smaller: &Sample) -> Res
         estate.fill().await?;
         estate.settle().await
     };
+    let start = Instant::now();
     let growing = phase("growing", grow).await?.1 + smaller.cpu.get("growing").unwrap_or(&0.0);
-    let (scheduled, immediate) = (estate.provisioning(true).await?, estate.provisioning(false).await?);
+    let (minutes, provisioning) = (start.elapsed().as_secs_f64() / 60.0, estate.provisioning().await?);
     estate.settle().await?;
 
     let (mut lists, mut takeovers, mut takeover_cpu, mut peak) = (Vec::new(), Vec::new(), Vec::new(), 0.0_f64);
@@ -102,8 +104,8 @@ async fn measure(estate: &mut Estate<'_>, nodes: usize, smaller: &Sample) -> Res
     let (usage, changing) = phase("changing usage", estate.changing_usage(period)).await?;
     Ok(Sample {
         nodes,
-        scheduled,
-        immediate,
+        provisioning,
+        standing_cpu: idle * minutes + smaller.standing_cpu,
         list: median(&lists),
         takeover: median(&takeovers),
         bus_restart,
@@ -118,7 +120,14 @@ async fn measure(estate: &mut Estate<'_>, nodes: usize, smaller: &Sample) -> Res
 
 fn compare(empty: &Sample, tenth: &Sample, whole: &Sample) -> Result<Report> {
     let mut report = Report::default();
-    let timings = |of: fn(&Sample) -> &Vec<f64>| Timings { floor: of(empty).clone(), keelstone: of(whole).clone() };
+    let timings = |of: fn(&Provisioning) -> &Vec<f64>| Timings {
+        floor: of(&empty.provisioning).clone(),
+        keelstone: of(&whole.provisioning).clone(),
+    };
+    let [bare, loaded] = [empty, whole].map(|it| median(&it.provisioning.claim_stored));
+    report.figure("claim_stored_vs_empty", loaded / bare, None, format!("{loaded:.1} ms against {bare:.1} ms"));
+    let [less, more] = [tenth, whole].map(|it| it.cpu.get("growing").unwrap_or(&0.0) - it.standing_cpu);
+    report.figure("growing_cpu_above_idle_10x", more / less, None, format!("{more:.1} s against {less:.1} s"));
     report.ratio("provision_vs_empty", &timings(|it| &it.scheduled), 1.5);
     report.ratio("provision_vs_empty_without_pod", &timings(|it| &it.immediate), 1.5);
     let mut figure = |name, value, most, detail| report.figure(name, value, Some(AtMost(most)), detail);

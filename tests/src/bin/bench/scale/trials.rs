@@ -13,6 +13,7 @@ use keelstone_tests::{PATIENCE, claim, eventually};
 use kube::api::ListParams;
 use kube::core::Request;
 use kube::{Api, Resource};
+use serde::Serialize;
 use tokio::time::{interval, sleep};
 
 use super::controller;
@@ -20,15 +21,25 @@ use super::estate::{Estate, IMMEDIATE, WAITING};
 use crate::audit::Mark;
 
 const CONTROL_PLANE: &str = "guests-control-plane";
-const SINGLES: usize = 31;
+/// They take longer than the API server's collecting of garbage and the binder's rounds do.
+const SINGLES: usize = 101;
 /// So that each claim finds the last one's writes done.
-const PAUSE_AFTER_CLAIM: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_CLAIM: Duration = Duration::from_millis(150);
 const MINUTE: Duration = Duration::from_secs(60);
 /// As often as agents measure.
 const USAGE_CHANGES_EVERY: Duration = Duration::from_secs(3);
 
 pub fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
+}
+
+/// In milliseconds.
+#[derive(Debug, Default, Serialize)]
+pub struct Provisioning {
+    pub scheduled: Vec<f64>,
+    pub immediate: Vec<f64>,
+    /// The first step of both, in which Keelstone has no part.
+    pub claim_stored: Vec<f64>,
 }
 
 pub struct UsageWrites {
@@ -53,14 +64,17 @@ impl Estate<'_> {
         Ok(name)
     }
 
-    /// From a claim's creation to its PV, in milliseconds.
-    pub async fn provisioning(&self, is_scheduled: bool) -> Result<Vec<f64>> {
-        let mut times = Vec::new();
+    /// From a claim's creation to its PV, with a node selected and with none, in turns.
+    pub async fn provisioning(&self) -> Result<Provisioning> {
+        let mut times = Provisioning::default();
         for member in self.swarm.members.iter().cycle().take(SINGLES) {
-            let start = Instant::now();
-            let name = self.probe(is_scheduled.then_some(&member.name)).await?;
-            times.push(milliseconds(self.provided.last_of(&[name]).await? - start));
-            sleep(PAUSE_AFTER_CLAIM).await;
+            for (node, samples) in [(Some(member.name.as_str()), &mut times.scheduled), (None, &mut times.immediate)] {
+                let start = Instant::now();
+                let name = self.probe(node).await?;
+                times.claim_stored.push(milliseconds(start.elapsed()));
+                samples.push(milliseconds(self.provided.last_of(&[name]).await? - start));
+                sleep(PAUSE_AFTER_CLAIM).await;
+            }
         }
         Ok(times)
     }
