@@ -27,16 +27,16 @@ impl World {
             self.nodes[node].host.with(|machine| machine.operations_until_shift = Some(operations));
         }
         if self.unlucky(0.005) {
-            self.count("lost ledger");
+            self.count_on(node, "lost ledger");
             self.nodes[node].crash();
             self.nodes[node].host.with(|machine| machine.ledger.clear());
         }
         if self.unlucky(0.006) {
-            self.count("reboot");
+            self.count_on(node, "reboot");
             self.nodes[node].reboot();
         }
         if self.unlucky(0.0008) {
-            self.count("rebuilt node");
+            self.count_on(node, "rebuilt node");
             self.nodes[node].rebuild();
         }
     }
@@ -68,7 +68,7 @@ impl World {
         }
         for node in 0..self.nodes.len() {
             if self.nodes[node].agent.is_none() && !self.nodes[node].is_off && !self.unlucky(0.9) {
-                self.count("agent start");
+                self.count_on(node, "agent start");
                 self.nodes[node].start(self.now)?;
             }
         }

@@ -117,8 +117,8 @@ pub fn run_plain(seed: u64) -> Result<Tally> {
         world.delete_everything();
         world.run_until(World::check_empty).context("something is left")
     };
-    story().with_context(|| format!("seed {seed}"))?;
-    Ok(world.tally)
+    let ending = story();
+    world.close(seed, ending)
 }
 
 impl World {
@@ -159,6 +159,17 @@ impl World {
         };
         world.install();
         Ok(world)
+    }
+
+    fn close(self, seed: u64, ending: Result<()>) -> Result<Tally> {
+        for node in self.nodes.iter().filter(|_| self.is_traced) {
+            node.host.with(|it| {
+                it.ledger.values().for_each(|entry| self.trace(format_args!("ledger of {}: {entry:?}", node.name)))
+            });
+            let reports = node.agent.iter().flat_map(|agent| agent.reports());
+            reports.for_each(|(report, _)| self.trace(format_args!("report of {}: {report:?}", node.name)));
+        }
+        ending.map(|()| self.tally).with_context(|| format!("seed {seed}"))
     }
 
     pub fn run_for(&mut self, period: Duration) -> Result<()> {
@@ -222,6 +233,11 @@ impl World {
         if self.is_traced {
             println!("{:7.1} {line}", (self.now - self.start).as_secs_f32());
         }
+    }
+
+    fn count_on(&mut self, node: usize, what: &'static str) {
+        self.trace(format_args!("on {}", self.nodes[node].name));
+        self.count(what);
     }
 
     fn count(&mut self, what: &'static str) {

@@ -31,8 +31,8 @@ pub fn run_mirrored(seed: u64) -> Result<Tally> {
         world.run_until(World::check_claims_deleted).context("a pod does not end")?;
         world.run_until(World::check_empty).context("something is left")
     };
-    story().with_context(|| format!("seed {seed}"))?;
-    Ok(world.tally)
+    let ending = story();
+    world.close(seed, ending)
 }
 
 fn key(claim: &str) -> Key {
@@ -55,13 +55,13 @@ impl World {
     fn strike_machines(&mut self) {
         let node = self.rng.usize(..NODES);
         if self.unlucky(0.004) {
-            self.count("power cut");
+            self.count_on(node, "power cut");
             self.nodes[node].power_off();
         } else if self.unlucky(0.004) {
-            self.count("partition");
+            self.count_on(node, "partition");
             self.nodes[node].isolate(true);
         } else if self.unlucky(0.003) {
-            self.count("failing disk");
+            self.count_on(node, "failing disk");
             self.nodes[node].host.with(|machine| machine.is_disk_failing = true);
         } else if self.unlucky(0.005) {
             self.nodes[node].host.drop_connections();

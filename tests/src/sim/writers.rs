@@ -83,6 +83,7 @@ impl World {
         let spec = &self.get(Kind::Claim, claim)["spec"];
         let volume = spec["volumeName"].as_str().with_context(|| format!("claim {claim} is not bound"))?.to_owned();
         let is_block = spec["volumeMode"] == "Block";
+        self.trace(format_args!("pod of {claim} on {}", self.nodes[node].name));
         self.pods_made += 1;
         self.journals.entry(claim.into()).or_default();
         self.writers.push(Writer {
@@ -222,7 +223,8 @@ impl World {
         };
         // A head that is cut off may read old data until it notices.
         let is_fresh = medium.data >= journal.acknowledged.map(|(number, _)| number);
-        ensure!(is_fresh || writer.is_forgotten, "{} holds {:?}, after {journal:?}", writer.claim, medium.data);
+        let (claim, node) = (&writer.claim, &self.nodes[writer.node].name);
+        ensure!(is_fresh || writer.is_forgotten, "{claim} holds {:?} on {node}, after {journal:?}", medium.data);
         (journal.found, journal.pods_started, writer.step) = (medium.data, journal.pods_started + 1, Step::Write);
         Ok(())
     }
