@@ -89,7 +89,8 @@ impl Member {
         // Once a deletion is reported no order comes again, so whatever is kept has to go before that.
         let is_left =
             |kept: &Kept| !kept.is_quiet() || kept.order.is_some() || (order.delete && *kept != Kept::default());
-        let is_settling = self.kept.as_ref().is_some_and(is_left);
+        // After a crash the ledger may lack the order that ended the mirror, which may have been to delete a stale copy.
+        let is_settling = order.mirror.is_some() || self.kept.as_ref().is_some_and(is_left);
         let device = head.map(|head| head.device).or(mirror.map(|mirror| mirror.device));
         let state = match head.map(|head| head.stage) {
             Some(Stage::Serving) => Some(DeviceState::Live),

@@ -73,3 +73,34 @@ fn repl_5_going_down_to_one_copy_keeps_the_one_that_is_in_sync() -> Result<()> {
     assert_eq!(world.copies(DATA, "InSync"), [other]);
     Ok(())
 }
+
+#[test]
+fn repl_5_a_stale_copy_is_never_mounted_as_a_plain_volume_if_its_agent_crashes_while_it_is_dropped() -> Result<()> {
+    for writes in 0.. {
+        let (mut world, copies) = writing(2, &[("replicaNumber", "2"), ("remoteAccess", "true")])?;
+        let (head, stale) = (copies[0], copies[1]);
+        stall_copying(&world, true);
+        world.nodes[stale].reboot();
+        await_copies(&mut world, "Syncing", &[stale])?;
+        world.await_write(DATA, head)?;
+        stop(&mut world, head)?;
+        world.settle()?;
+
+        world.nodes[stale].is_off = true;
+        world.nodes[stale].host.with(|machine| machine.writes_until_crash = Some(writes));
+        world.submit(Kind::Volume, &volume_name(&world, DATA), json!({"spec": {"replicaNumber": 1}}));
+        world.wait_until(|world| world.nodes[stale].agent.is_none() || images(world, stale).is_empty())?;
+        if images(&world, stale).is_empty() {
+            assert!(writes > 1);
+            break;
+        }
+        world.set_bus(false);
+        world.nodes[stale].is_off = false;
+        world.start_pod(DATA, stale)?;
+        world.run_for(15 * SECOND)?;
+        assert_eq!(world.journal(DATA).pods_started, 1, "with a crash after {writes} writes");
+        world.set_bus(true);
+        world.await_write(DATA, stale)?;
+    }
+    Ok(())
+}
