@@ -10,6 +10,8 @@ use crate::labels::{DiskLabel, Tenancy};
 
 /// Signatures lie within this distance of a device's ends.
 const EDGE: Bytes = Bytes::mib(8);
+/// Without it nothing takes a GPT for a table.
+const PROTECTIVE_MBR: Bytes = Bytes(512);
 const DISCARD_AT_ONCE: Bytes = Bytes::gib(8);
 const WRITE_AT_ONCE: Bytes = Bytes::mib(64);
 
@@ -45,6 +47,10 @@ pub fn claim(host: &dyn Host, order: &DiskOrder, listed: &DiskDevice) -> HostRes
     let disk = blank.disk();
     let label =
         DiskLabel { cluster: order.cluster, id: order.id, name: order.name.clone(), usable, state: Tenancy::Preparing };
+    // The table of a claim that was cut short would pass for somebody else's beside the new label.
+    if disk.label()?.is_some() {
+        disk.write_zeros(Bytes::ZERO, PROTECTIVE_MBR)?;
+    }
     disk.write_label(&label)?;
     // A partition that was once in this place may have left its signatures.
     disk.write_zeros(DiskLabel::MARGIN, EDGE)?;

@@ -1,13 +1,8 @@
 //! The seeded simulation. The `simulate` program runs more seeds.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use keelstone_agent::labels::Tenancy;
-use keelstone_model::{DiskOrder, Down, Envelope, Order, Report, UpBody, Uuid, Version};
-use keelstone_tests::sim::host::OFFERED;
-use keelstone_tests::sim::node::Node;
+use anyhow::Result;
 use keelstone_tests::sim::{Tally, run_all, run_mirrored, run_plain};
 
 #[test]
@@ -67,46 +62,4 @@ fn a_seed_always_tells_the_same_story() {
     for run in [run_plain, run_mirrored] {
         assert_eq!(run_all(7..8, run).0, run_all(7..8, run).0);
     }
-}
-
-#[test]
-fn disk_8_names_that_shift_at_any_point_of_a_claim_never_lead_to_a_write_elsewhere() -> Result<()> {
-    for operations in 0..12 {
-        let (mut node, mut now) = (Node::new("n1", 1)?, Instant::now());
-        node.start(now)?;
-        let mut settle = |node: &mut Node, message| -> Result<Vec<_>> {
-            node.agent.as_mut().context("no agent")?.receive(Envelope::untraced(message), now).ok();
-            now += Duration::from_secs(6);
-            Ok((0..10).flat_map(|_| node.step(now, || true)).map(|envelope| envelope.message).collect())
-        };
-        let resync = Down::Resync { nonce: 0, after: None };
-        settle(&mut node, resync.clone())?;
-        let said = settle(&mut node, resync)?.remove(0);
-        let UpBody::Page(page) = said.body else { panic!("{said:?} is not a page") };
-        let offered = page.reports.into_iter().find_map(|revised| match revised.report {
-            Report::Disk(disk) if disk.hardware.serial == OFFERED => Some(disk.name),
-            _ => None,
-        });
-        let (id, name) = (Uuid::max(), offered.context("the disk is not reported")?);
-        let order = DiskOrder {
-            id,
-            version: Version(0),
-            cluster: id,
-            name,
-            wipe: false,
-            initialized: false,
-            pool: None,
-            drain: false,
-        };
-
-        node.host.with(|machine| machine.operations_until_shift = Some(operations));
-        for _ in 0..3 {
-            settle(&mut node, Down::Order { session: said.session, order: Order::Disk(order.clone()) })?;
-        }
-        node.host.with(|machine| {
-            assert_eq!(machine.violations, [""; 0], "with a shift after {operations} operations");
-            assert_eq!(machine.disks[0].label.as_ref().map(|label| &label.state), Some(&Tenancy::Free));
-        });
-    }
-    Ok(())
 }

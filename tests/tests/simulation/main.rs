@@ -1,6 +1,7 @@
 //! The real controller and agents in a simulated world.
 
 mod chaos;
+mod claiming;
 mod deletion;
 mod growth;
 mod lost;

@@ -62,6 +62,9 @@ impl OpenDisk for Opened<'_> {
     }
 
     fn write_zeros(&self, start: Bytes, length: Bytes) -> HostResult<()> {
+        if start == Bytes::ZERO {
+            return self.write(|disk| disk.signature = None);
+        }
         let (start, end) = (start - DiskLabel::MARGIN, start + length - DiskLabel::MARGIN);
         let destroyed = self.write(|disk| {
             if start == Bytes::ZERO || start <= disk.zeroed {
