@@ -27,7 +27,7 @@ pub struct LocalStorageNodeSpec {
     pub storage_ip: String,
     #[serde(default)]
     pub topogoly: NodeTopology,
-    /// The node takes no new volumes, and each LocalVolume on it moves away once no pod uses it.
+    /// The node takes no new volumes, and each LocalVolume on it moves away, if need be once no pod uses it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drain: bool,
     #[serde(rename = "thinPool", skip_serializing_if = "Option::is_none")]

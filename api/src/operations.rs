@@ -42,7 +42,7 @@ pub struct LocalVolumeMigrateSpec {
     /// Also moves the volumes that were placed with it: those of its pod, member or volumegroup.
     #[serde(default = "yes")]
     pub migrate_all_vols: bool,
-    /// Calls it off, unless it has reached PruneReplica. So does deleting this object.
+    /// Calls it off, unless it has reached PruneReplica and can still finish. So does deleting this object.
     #[serde(default)]
     pub abort: bool,
 }

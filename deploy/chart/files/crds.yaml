@@ -2449,7 +2449,7 @@ spec:
                 - message: only the controller writes spec.config, and each change raises its version
                   rule: self.version > oldSelf.version || self == oldSelf
               drain:
-                description: The node takes no new volumes, and each LocalVolume on it moves away once no pod uses it.
+                description: The node takes no new volumes, and each LocalVolume on it moves away, if need be once no pod uses it.
                 type: boolean
               hostname:
                 description: The Node's name.
@@ -5130,7 +5130,7 @@ spec:
             properties:
               abort:
                 default: false
-                description: Calls it off, unless it has reached PruneReplica. So does deleting this object.
+                description: Calls it off, unless it has reached PruneReplica and can still finish. So does deleting this object.
                 type: boolean
               migrateAllVols:
                 default: true

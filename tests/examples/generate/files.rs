@@ -101,8 +101,9 @@ fn resources() -> Result<String> {
         let schema = &version["schema"]["openAPIV3Schema"];
         let mut rows = Vec::new();
         properties(schema).for_each(|(name, part)| fields(name, part, &mut rows));
-        let short = code(names.short_names.clone().unwrap_or_default());
-        page += &format!("\n## {}\n\n{} Short name: {short}.\n", names.kind, description(schema));
+        let short =
+            names.short_names.clone().filter(|all| !all.is_empty()).map(|all| format!(" Short name: {}.", code(all)));
+        page += &format!("\n## {}\n\n{}{}\n", names.kind, description(schema), short.unwrap_or_default());
         page += &table(&["Field", "Meaning", "Type", "Default"], &rows).context(names.kind.clone())?;
     }
     Ok(page)

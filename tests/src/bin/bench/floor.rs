@@ -20,7 +20,8 @@ const CONCURRENCY: usize = 32;
 /// Creates the floor's class, and returns the provisioner, which runs until it fails.
 pub async fn start(c: &Cluster) -> Result<impl Future<Output = Result<()>> + use<>> {
     let mut class = class(CLASS, &[]);
-    class.0["provisioner"] = json!(PROVISIONER);
+    // An empty map is not stored, so applying it a second time would count as a change.
+    json_patch::merge(&mut class.0, &json!({"provisioner": PROVISIONER, "parameters": null}));
     c.apply(class).await?;
 
     let (claims, pvs) = (c.api::<PersistentVolumeClaim>(), c.api::<PersistentVolume>());
