@@ -14,6 +14,7 @@ use crate::Controller;
 use crate::cluster::Object;
 use crate::fleet::{NameHash, Reports};
 use crate::replication::Endpoint;
+use crate::volumes::Placed;
 
 /// A volume that takes room on a node.
 pub(crate) struct Tenant {
@@ -89,6 +90,27 @@ impl Controller {
 
     /// Before what sets have planned there and not yet made.
     pub(crate) fn unreserved_space(&self, node: &NodeName) -> Space {
+        self.space_beside(node, self.tenants(node))
+    }
+
+    /// Its agent has no room for it, and nor would placement see any. A deposed leader gives away such room.
+    pub(crate) fn is_crowded_out(&mut self, Placed { node, order, .. }: &Placed, report: &VolumeReport) -> bool {
+        let is_refused = report.problem.iter().any(|it| ["NoSpace", "DiskBusy"].contains(&it.reason.as_str()));
+        if !is_refused || report.copy.is_some() {
+            return false;
+        }
+        self.tasks.repeat_when_nodes_change();
+        let mut others = self.tenants(node);
+        others.remove(&order.id);
+        match order.home {
+            Home::Disk(_) => others.values().any(|other| other.home == order.home),
+            Home::Pool(class) => {
+                self.space_beside(node, others).take(Need::in_pool(class, order.thin, order.size)).is_none()
+            }
+        }
+    }
+
+    fn space_beside(&self, node: &NodeName, tenants: BTreeMap<Uuid, Tenant>) -> Space {
         let Some(reported) = self.fleet.live(node) else {
             // Its pools still count for the cluster's default.
             let known = self.cache.get::<LocalStorageNode>("", node.as_str());
@@ -107,7 +129,7 @@ impl Controller {
             disks: self.cache.all_on::<LocalDisk>(node).iter().filter_map(|disk| free_disk(disk, reported)).collect(),
             volumes: 0,
         };
-        for (id, tenant) in self.tenants(node) {
+        for (id, tenant) in tenants {
             // An LVM pool's total has lost what the volumes on a missing disk took.
             let is_lvm = matches!(tenant.home, Home::Pool(class) if space.thin.contains_key(&class));
             let is_gone = |it: &VolumeReport| {

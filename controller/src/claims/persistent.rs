@@ -23,7 +23,7 @@ pub(crate) enum Provisioning {
     Writing,
     /// The PersistentVolume exists, so the volume may be initialized.
     Done,
-    /// Its claim, its node or its disk is gone.
+    /// Its claim, its node, its disk or its room is gone. A claim that is still there gets another volume.
     Abandoned,
 }
 
@@ -65,6 +65,9 @@ impl Controller {
         let Some(claim) = claim.filter(|claim| is_wanted(claim) && !self.is_beyond_reach(placed)) else {
             return Provisioning::Abandoned;
         };
+        if placed.parts().iter().any(|part| part.answer().is_some_and(|report| self.is_crowded_out(part, report))) {
+            return Provisioning::Abandoned;
+        }
         // A write to the volume that is still in flight may be its deletion.
         let is_leaving = volume.metadata().deletion_timestamp.is_some();
         if placed.is_made() && !is_leaving && !self.await_write(&placed.object.key()) {

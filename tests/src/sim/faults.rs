@@ -12,7 +12,7 @@ impl World {
             self.count("controller crash");
         }
         if self.unlucky(if is_writing { 0.02 } else { 0.002 }) && self.sleeper.is_none() {
-            self.sleeper = self.controller.take();
+            self.pause_leader();
         }
         if self.unlucky(if self.is_bus_up { 0.003 } else { 0.05 }) {
             self.set_bus(!self.is_bus_up);
@@ -41,10 +41,14 @@ impl World {
         }
     }
 
+    /// Past its Lease, and before its last step's writes have arrived.
+    pub fn pause_leader(&mut self) {
+        self.sleeper = self.controller.take();
+    }
+
     /// Worse than a real one, it not only finishes its requests but takes one more step before it notices.
-    pub(super) fn wake_sleeper(&mut self) -> Result<()> {
-        let wakes = self.unlucky(0.02);
-        let Some(mut sleeper) = self.sleeper.take_if(|_| wakes) else { return Ok(()) };
+    pub fn wake_sleeper(&mut self) -> Result<()> {
+        let Some(mut sleeper) = self.sleeper.take() else { return Ok(()) };
         self.count("deposed leader");
         let output = sleeper.controller.step(self.now);
         for write in sleeper.writes.iter().chain(&output.writes) {

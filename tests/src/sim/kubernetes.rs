@@ -74,7 +74,6 @@ impl World {
             .get(&Key::global(Kind::PersistentVolume, volume))
             .zip(self.api.get(&Key::global(Kind::Node, node)));
         let Some((volume, node)) = objects else { return false };
-        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
         let is_met = |requirement: &Value| {
             let label = &node["metadata"]["labels"][requirement["key"].as_str().unwrap_or_default()];
             if requirement["operator"] == "In" { list(&requirement["values"]).contains(label) } else { label.is_null() }
@@ -82,4 +81,8 @@ impl World {
         let terms = list(&volume["spec"]["nodeAffinity"]["required"]["nodeSelectorTerms"]);
         terms.is_empty() || terms.iter().any(|term| list(&term["matchExpressions"]).iter().all(is_met))
     }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }

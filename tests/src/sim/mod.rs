@@ -195,6 +195,8 @@ impl World {
         self.now += TICK;
         if self.is_chaotic {
             self.inject_faults();
+        }
+        if self.unlucky(0.02) {
             self.wake_sleeper()?;
         }
         if self.is_chaotic && self.has_apps {
@@ -207,7 +209,6 @@ impl World {
         self.play_writers()?;
         self.deliver_packets()?;
         self.step_controller()?;
-        self.serve_images();
         for node in 0..self.nodes.len() {
             let (is_chaotic, rng) = (self.is_chaotic, &mut self.rng);
             for envelope in self.nodes[node].step(self.now, || !is_chaotic || rng.f32() < 0.7) {
@@ -215,13 +216,6 @@ impl World {
             }
         }
         self.check_safety()
-    }
-
-    fn serve_images(&self) {
-        let running = self.nodes.iter().filter(|node| node.agent.is_some() && node.is_on_bus());
-        let images = running.flat_map(|node| node.host.with(|it| it.images.clone()).into_values());
-        let served: BTreeMap<_, _> = images.map(|image| (image.0.copy, image)).collect();
-        self.nodes.iter().for_each(|node| node.host.with(|machine| machine.served = served.clone()));
     }
 
     /// True with this probability during chaos, and never afterwards.

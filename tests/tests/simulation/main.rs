@@ -3,6 +3,7 @@
 mod chaos;
 mod claiming;
 mod deletion;
+mod deposed;
 mod growth;
 mod lost;
 mod mirrors;

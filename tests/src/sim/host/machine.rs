@@ -78,8 +78,6 @@ pub struct Machine {
     pub is_kept_damaged: bool,
     pub kernel: Kernel,
     pub images: BTreeMap<Uuid, (VolumeLabel, Medium)>,
-    /// The images that the agents of all nodes serve just now, by copy. A snapshot has one id on all its nodes.
-    pub served: BTreeMap<Uuid, (VolumeLabel, Medium)>,
     pub disks: Vec<Disk>,
     /// The copy under each loop's minor number.
     pub loops: BTreeMap<u32, Uuid>,

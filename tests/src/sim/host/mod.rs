@@ -153,8 +153,8 @@ impl Host for SimHost {
     }
 
     fn open_origin<'a>(&'a self, origin: &Origin, _: &'a PoolSetup) -> HostResult<Box<dyn Contents + 'a>> {
-        let image =
-            self.read(|machine| machine.served.get(&origin.copy).cloned().context("its agent does not answer"))?;
+        self.read(|_| Ok(()))?;
+        let image = self.network().served(origin.copy).context("its agent does not answer")?;
         Ok(Box::new(pool::Served { to: self, image }))
     }
 

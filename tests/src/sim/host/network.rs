@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use keelstone_agent::host::{Attached, Device, DeviceState, LayerHealth, Link, Part, REGION, Shape, Table};
+use keelstone_agent::labels::VolumeLabel;
 use keelstone_model::{Bytes, Secret, Uuid};
 
 use super::machine::{LOOP, MAPPER, device};
@@ -123,6 +124,12 @@ impl Machine {
 }
 
 impl Network {
+    /// A copy that an agent offers to the others just now.
+    pub(super) fn served(&self, copy: Uuid) -> Option<(VolumeLabel, Medium)> {
+        let serving = self.0.iter().filter(|machine| !machine.is_agent_dead && !machine.is_unreachable());
+        serving.flat_map(|machine| machine.images.values()).find(|(label, _)| label.copy == copy).cloned()
+    }
+
     pub(super) fn reaches(&self, from: usize, to: usize) -> bool {
         from == to || [from, to].iter().all(|&end| !self.0[end].is_unreachable())
     }

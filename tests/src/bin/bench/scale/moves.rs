@@ -31,8 +31,6 @@ impl Estate<'_> {
         let (this, start) = (&*self, Instant::now());
         let move_one = async |(volume, to): (&Volume, &Volume)| {
             volume.on.unmount(&volume.name).await?;
-            let images = volume.on.host().with(|machine| machine.images.clone());
-            to.on.host().with(|machine| machine.served = images.into_values().map(|it| (it.0.copy, it)).collect());
             let spec =
                 json!({"volumeName": volume.name, "sourceNode": volume.on.name, "targetNodesSuggested": [to.on.name]});
             let migrate = LocalVolumeMigrate::new(&volume.claim, from_value(spec)?);
