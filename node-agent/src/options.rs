@@ -76,7 +76,7 @@ pub struct Options {
     #[arg(long, value_name = "FOLDER", default_value = "/sys/fs/cgroup")]
     pub cgroup_root: PathBuf,
 
-    /// After this long a storage tool, such as mkfs or lvm, is stopped and reported. Draining a disk has no limit
+    /// After this long a storage tool, such as mkfs or lvm, is stopped and reported. Draining a disk and checking a filesystem have no limit
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..=86_400))]
     pub tool_timeout: u64,
 

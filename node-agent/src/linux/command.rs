@@ -11,11 +11,12 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::host::HostResult;
 
-const PROGRAMS: [&str; 13] = [
+const PROGRAMS: [&str; 14] = [
     "blkid",
     "blockdev",
     "cryptsetup",
     "dmsetup",
+    "e2fsck",
     "losetup",
     "lvm",
     "mkfs.ext4",

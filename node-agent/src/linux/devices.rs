@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use keelstone_model::{Bytes, FsKind};
+use keelstone_model::Bytes;
 use rustix::fs::{FallocateFlags, MemfdFlags, OFlags, fallocate, makedev, memfd_create};
 use rustix::io::Errno;
 
@@ -146,30 +146,6 @@ fn process_with(path: &Path) -> Option<String> {
     };
     let process = fs::read_dir("/proc").ok()?.flatten().filter(is_other).find(has_it_open)?;
     Some(format!("process {} ({})", process.file_name().display(), attribute(&process.path(), "comm")?))
-}
-
-/// Nothing is discarded: that would give a preallocated image's blocks back.
-pub(super) fn make_filesystem(device: &Device, kind: FsKind, zeroed: bool) -> HostResult<()> {
-    let extended = if zeroed { "nodiscard,assume_storage_prezeroed=1" } else { "nodiscard" };
-    match kind {
-        FsKind::Ext4 => {
-            // Smaller blocks could not be mounted after a move to 4 KiB sectors, but a tiny volume needs them for its journal.
-            let block =
-                if from_sysfs(&sysfs(device), DeviceState::Live)?.size < Bytes::mib(64) { "-b-1024" } else { "-b4096" };
-            run("mkfs.ext4", &[&"-q", &"-F", &"-m0", &block, &"-eremount-ro", &"-E", &extended, &device.path])
-        }
-        // The image's mkfs.xfs may be newer than the node's kernel, and before 5.19 that cannot mount `nrext64`.
-        FsKind::Xfs => run("mkfs.xfs", &[&"-q", &"-f", &"-K", &"-ssize=4096", &"-inrext64=0", &device.path]),
-    }
-}
-
-pub(super) fn grow_filesystem(device: &Device, path: &Path) -> HostResult<()> {
-    const XFS: u32 = u32::from_be_bytes(*b"XFSB");
-    if u32::try_from(rustix::fs::statfs(path)?.f_type) == Ok(XFS) {
-        run("xfs_growfs", &[&"-d", &path])
-    } else {
-        run("resize2fs", &[&device.path])
-    }
 }
 
 pub(super) fn set_read_only(device: &Device, read_only: bool) -> HostResult<()> {

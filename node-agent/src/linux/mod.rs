@@ -9,6 +9,7 @@ mod disk;
 mod disk_label;
 mod file_pool;
 mod files;
+mod filesystems;
 mod health;
 mod io;
 mod ledger;
@@ -201,7 +202,7 @@ impl Host for Linux {
     }
 
     fn make_filesystem(&self, device: &Device, kind: FsKind, zeroed: bool) -> HostResult<()> {
-        devices::make_filesystem(device, kind, zeroed)
+        filesystems::make(device, kind, zeroed)
     }
 
     fn set_read_only(&self, device: &Device, read_only: bool) -> HostResult<()> {
@@ -239,7 +240,7 @@ impl Host for Linux {
     }
 
     fn grow_filesystem(&self, device: &Device, path: &Path) -> HostResult<()> {
-        devices::grow_filesystem(device, path)
+        filesystems::grow(device, path)
     }
 
     fn filesystem_fault(&self, path: &Path) -> Option<String> {

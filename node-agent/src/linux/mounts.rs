@@ -16,6 +16,7 @@ use rustix::mount::UnmountFlags;
 
 use super::command::run;
 use super::files::if_found;
+use super::filesystems;
 use crate::host::{Device, HostResult, Mounted, Source};
 
 pub(super) fn list() -> HostResult<Vec<Mounted>> {
@@ -65,8 +66,12 @@ pub(super) fn make_sealed_folder(path: &Path) -> HostResult<()> {
 
 pub(super) fn mount(device: &Device, path: &Path, kind: FsKind, options: &[String]) -> HostResult<()> {
     fs::create_dir_all(path).with_context(|| path.display().to_string())?;
+    let is_read_only = Filesystem { kind: None, options: options.to_vec() }.read_only();
+    if kind == FsKind::Ext4 && !is_read_only {
+        filesystems::check_ext4_if_marked(device)?;
+    }
     // Without `--rw`, a mount that cannot be writable is quietly made read-only.
-    let mode = if (Filesystem { kind: None, options: options.to_vec() }).read_only() { "--read-only" } else { "--rw" };
+    let mode = if is_read_only { "--read-only" } else { "--rw" };
     // A clone has its source's UUID.
     let defaults = if kind == FsKind::Xfs { "nouuid" } else { "defaults" };
     let options = [defaults.to_owned()].iter().chain(options).cloned().collect::<Vec<_>>().join(",");

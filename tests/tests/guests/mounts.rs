@@ -44,6 +44,24 @@ async fn mount_1_mount_3_mount_7_failing_reads_a_holder_and_a_write_error_lose_n
 }
 
 #[tokio::test]
+async fn mount_7_ext4_that_has_met_errors_is_checked_at_its_next_mount_and_grows_again() -> Result<()> {
+    const ERR: &str = r#"device=$(readlink -f "/sys/dev/block/$(mountpoint --fs-devno "$1")")
+        echo planted >"/sys/fs/ext4/${device##*/}/trigger_fs_error""#;
+    let c = &Cluster::of_guests().await?;
+    let g = &Guest::start(c).await?;
+    let class = g.offer(Backend::File, &[]).await?;
+    let (volume, sum) = filled(g, claim("data", "32Mi").class(&class)).await?;
+    g.sh(ERR, &[&volume.path()]).await?;
+    volume.unmount().await?;
+    volume.mount().await?;
+    volume.ask_for(Bytes::mib(64)).await?;
+    volume.finish_growing(Bytes::mib(64)).await?;
+    volume.assert_holds(&sum).await?;
+    ensure!(g.log().await?.contains("had met errors"), "it was never marked");
+    Ok(())
+}
+
+#[tokio::test]
 async fn mount_5_xfs_is_made_and_grown_with_the_tools_of_the_image() -> Result<()> {
     let c = &Cluster::of_guests().await?;
     let g = &Guest::start(c).await?;
