@@ -42,6 +42,7 @@ impl Site for Dev<'_> {
     ];
     const HAS_LVM: bool = false;
     const FIRST_SIZE: Bytes = Bytes::mib(300);
+    const OVERHEAD: Bytes = Bytes::mib(72);
 
     fn cluster(&self) -> &Cluster {
         self.c

@@ -44,6 +44,7 @@ impl Site for Guests<'_> {
     ];
     const HAS_LVM: bool = true;
     const FIRST_SIZE: Bytes = Bytes::mib(32);
+    const OVERHEAD: Bytes = Bytes::mib(15);
 
     fn cluster(&self) -> &Cluster {
         self.c

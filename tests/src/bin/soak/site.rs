@@ -37,6 +37,8 @@ pub trait Site {
     const FAULTS: &[Fault];
     const HAS_LVM: bool;
     const FIRST_SIZE: Bytes;
+    /// The most that a filesystem keeps for itself.
+    const OVERHEAD: Bytes;
 
     fn cluster(&self) -> &Cluster;
     fn nodes(&self) -> &[String];
@@ -68,10 +70,10 @@ pub async fn set_node_fault(site: &impl Site, fault: Fault, node: usize, is_on: 
         (Fault::AgentPaused, true) => "daemon signal agent STOP",
         (Fault::AgentPaused, false) => "daemon signal agent CONT",
         (Fault::DiskFilled, true) => {
-            r#"size=$((1 << 34)) at=0
-            while ((size >= 4096)); do
-              if fallocate --offset $at --length $size "$1/filler" 2>/dev/null; then ((at += size)); else ((size /= 2)); fi
-            done"#
+            // An allocation that fails keeps what it got, so it must leave some room, which is then written.
+            r#"most=$(($(stat --file-system --format '%a * %S' "$1") - (16 << 20)))
+            if ((most > 0)); then fallocate --length $most "$1/filler"; fi
+            ! cat /dev/zero >>"$1/filler""#
         }
         (Fault::DiskFilled, false) => r#"rm -f "$1/filler""#,
         _ => anyhow::bail!("{fault:?} is not for a shell"),

@@ -25,6 +25,7 @@ const WRITE: &str = r#"cd "$1"; (($(stat -c %d .) != $(stat -c %d ..)))
     head -c "$3" < <(yes "$2") >new; sync new; mv new "$2"; rm -f "${@:4}"; sync ."#;
 const READ: &str = r#"cd "$1"; (($(stat -c %d .) != $(stat -c %d ..))); shopt -s nullglob
     for file in file-*; do sum=$(dd if="$file" bs=1M iflag=direct status=none | sha256sum); echo "$file ${sum%% *}"; done"#;
+const SIZE: &str = r#"echo $(($(stat --file-system --format '%b * %S' "$1")))"#;
 
 #[derive(Clone, Copy, Debug)]
 enum Operation {
@@ -169,6 +170,12 @@ impl<'a, S: Site> Tenant<'a, S> {
         for volume in &self.volumes {
             self.stop(volume).await?;
             self.verify(volume).await?;
+            insist("a filesystem to have grown", async || {
+                let seen = Bytes(self.run(volume, SIZE, &[]).await?.trim().parse()?);
+                ensure!(seen + S::OVERHEAD >= volume.size, "{} has {seen}, not {}", volume.claim, volume.size);
+                Ok(())
+            })
+            .await?;
         }
         Ok(())
     }
