@@ -23,7 +23,10 @@ impl Steps<'_> {
         };
         self.check(origin, &from, new)?;
         if let Some(path) = &self.job.origin_mount {
-            self.host.flush(path)?;
+            self.host.flush(path).map_err(|error| {
+                let why = format!("its source cannot be flushed: {error:#}; restart the pods that use the source");
+                Problem::new("SourceUnavailable", why)
+            })?;
         }
         let label = VolumeLabel { size: from.size, shares_blocks: true, ..new.clone() }.holding(&from, origin.job);
         if pool.cut(&label, &from)? {

@@ -1,6 +1,7 @@
 //! Mounting on LVM while disks and tools misbehave.
 
 use anyhow::{Result, ensure};
+use keelstone_api::LocalVolumeSnapshot;
 use keelstone_model::Bytes;
 use keelstone_tests::guest::{Backend, Guest};
 use keelstone_tests::{Cluster, claim};
@@ -59,6 +60,22 @@ async fn mount_7_ext4_that_has_met_errors_is_checked_at_its_next_mount_and_grows
     volume.assert_holds(&sum).await?;
     ensure!(g.log().await?.contains("had met errors"), "it was never marked");
     Ok(())
+}
+
+#[tokio::test]
+async fn mount_7_a_snapshot_of_an_abnormal_volume_says_what_it_waits_for() -> Result<()> {
+    let c = &Cluster::of_guests().await?;
+    let g = &Guest::start(c).await?;
+    let class = g.offer(Backend::Thick, &[]).await?;
+    let (volume, _) = filled(g, claim("data", "32Mi").class(&class)).await?;
+    g.unplug("a").await?;
+    volume.shows("PoolMissing").await?;
+    g.plug_back("a", "SSD").await?;
+    volume.shows("Abnormal").await?;
+    let snapshot = order_snapshot(&volume, "rescue").await?;
+    shows::<LocalVolumeSnapshot>(c, &snapshot, "restart the pods that use the source").await?;
+    volume.unmount().await?;
+    state::<LocalVolumeSnapshot>(c, &snapshot, "Ready").await.map(drop)
 }
 
 #[tokio::test]
