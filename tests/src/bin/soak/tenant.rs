@@ -1,7 +1,8 @@
 //! A user who does one thing after another to a few volumes, and knows what each must hold.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
@@ -11,6 +12,7 @@ use keelstone_model::Bytes;
 use keelstone_tests::{Object, claim};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::time::sleep;
 
 use crate::site::{Site, insist};
 
@@ -19,6 +21,7 @@ const MOST_FILES: usize = 6;
 const FILE_BYTES: usize = 256 * 1024;
 const GROWTH: Bytes = Bytes::mib(16);
 const MOST_GROWTH: Bytes = Bytes::mib(64);
+const LOOK_EVERY: Duration = Duration::from_secs(30);
 
 /// A file holds its own name, over and over. Each script may be cut short and repeated.
 const WRITE: &str = r#"cd "$1"; (($(stat -c %d .) != $(stat -c %d ..)))
@@ -46,6 +49,18 @@ pub struct Volume {
     /// Where its pod runs.
     node: usize,
     files: BTreeSet<String>,
+}
+
+/// Does what the volume's status asks of its user. Until then it can be neither grown nor copied.
+async fn restart_when_abnormal(site: &impl Site, volume: Volume) -> Infallible {
+    loop {
+        sleep(LOOK_EVERY).await;
+        let object = site.cluster().json::<LocalVolume>(&volume.name).await.unwrap_or_default();
+        if object["status"]["conditions"].as_array().into_iter().flatten().any(|it| it["reason"] == "Abnormal") {
+            println!("{}: it is abnormal", volume.claim);
+            site.stop_pod(&volume.claim, volume.node).await.ok();
+        }
+    }
 }
 
 pub struct Tenant<'a, S> {
@@ -77,24 +92,31 @@ impl<'a, S: Site> Tenant<'a, S> {
                 self.create(class, None).await?;
                 continue;
             }
-            let mut volume = self.volumes.swap_remove(self.rng.usize(..self.volumes.len()));
+            let volume = self.volumes.swap_remove(self.rng.usize(..self.volumes.len()));
             let operation = [Write, Write, Write, Grow, RollBack, Clone, Move, Delete][self.rng.usize(..8)];
             println!("{}: {operation:?}", volume.claim);
-            match operation {
-                Grow if volume.size < S::FIRST_SIZE + MOST_GROWTH => self.grow(&mut volume).await?,
-                Clone if self.volumes.len() + 1 < MOST_VOLUMES => self.create(&volume.class, Some(&volume)).await?,
-                RollBack => self.roll_back(&volume).await?,
-                Move => self.relocate(&mut volume).await?,
-                Delete => {
-                    self.delete(&volume).await?;
-                    continue;
-                }
-                Write | Grow | Clone => self.write(&mut volume).await?,
+            let watching = restart_when_abnormal(self.site, volume.clone());
+            tokio::select! {
+                done = self.operate(operation, volume) => done?,
+                never = watching => match never {},
             }
-            self.verify(&volume).await?;
-            self.volumes.push(volume);
         }
         Ok(count)
+    }
+
+    async fn operate(&mut self, operation: Operation, mut volume: Volume) -> Result<()> {
+        use Operation::*;
+        match operation {
+            Grow if volume.size < S::FIRST_SIZE + MOST_GROWTH => self.grow(&mut volume).await?,
+            Clone if self.volumes.len() + 1 < MOST_VOLUMES => self.create(&volume.class, Some(&volume)).await?,
+            RollBack => self.roll_back(&volume).await?,
+            Move => self.relocate(&mut volume).await?,
+            Delete => return self.delete(&volume).await,
+            Write | Grow | Clone => self.write(&mut volume).await?,
+        }
+        self.verify(&volume).await?;
+        self.volumes.push(volume);
+        Ok(())
     }
 
     /// A pod whose I/O has failed is started anew.
