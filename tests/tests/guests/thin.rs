@@ -1,10 +1,10 @@
-//! Thin pools that are full, or promise more than they have.
+//! Thin pools that are full, promise more than they have, or lose power.
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use keelstone_api::LocalStorageNode;
 use keelstone_model::Bytes;
-use keelstone_tests::guest::Guest;
+use keelstone_tests::guest::{Backend, Guest};
 use keelstone_tests::{Cluster, class};
 use serde_json::json;
 
@@ -54,5 +54,29 @@ async fn cap_8_cap_9_a_thin_pool_that_has_the_whole_group_is_used_again_and_clos
     c.patch::<LocalStorageNode>(&g.node, json!({"spec": {"thinPool": {"metadataThreshold": 5}}})).await?;
     shows::<LocalStorageNode>(c, &g.node, "over 5% of its metadata space").await?;
     g.wait_for_pool("SSD", "closed", |pool| pool["thinPool"]["freeCapacityBytes"].as_u64().unwrap_or(0) == 0).await?;
+    kept.assert_holds(&sum).await
+}
+
+#[tokio::test]
+async fn a_thin_pool_that_lost_power_in_a_discard_starts_again() -> Result<()> {
+    // The kernel counts unmapped blocks as used until the disk has discarded them. Reading the status stores that count.
+    const BEGIN_DISCARD: &str = r#"modprobe dm_delay
+        data=$(basename /dev/mapper/*keelstone_thin_tdata)
+        dmsetup table "$data" | while read -r start size _ disk offset; do
+            echo "$start $size delay $disk $offset 0 $disk $offset 3600000 $disk $offset 0"
+        done | dmsetup reload "$data"
+        dmsetup resume "$data"
+        blkdiscard --force "$1" &>/dev/null &
+        until [[ $(dmsetup status "$2") == *" thin 0 "* ]]; do sleep 0.1; done
+        dmsetup status"#;
+    let c = &Cluster::of_guests().await?;
+    let g = &Guest::start(c).await?;
+    let class = g.offer(Backend::Thin, &[]).await?;
+    let (kept, sum) = filled(g, block("kept", "16Mi", &class)).await?;
+    let (discarded, _) = filled(g, block("discarded", "16Mi", &class)).await?;
+    g.sh(BEGIN_DISCARD, &[&discarded.path(), &mapped_name(&discarded).await?]).await?;
+    g.cut_power().await?;
+    g.power_on().await?;
+    kept.mount().await?;
     kept.assert_holds(&sum).await
 }

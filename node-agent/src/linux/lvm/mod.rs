@@ -24,8 +24,10 @@ use crate::host::{Attached, HostResult, OpenMode};
 use crate::pools::{Group, PoolSetup};
 
 /// The root filesystem is read-only, and no daemon of LVM's runs beside the agent.
+/// Debian's LVM lets `thin_check` mend nothing, so blocks leaked by a power cut in a discard would keep a pool shut.
 const CONFIG: &str = "backup{backup=0 archive=0} devices{hints=\"none\" obtain_device_list_from_udev=0} \
-    activation{monitoring=0 udev_sync=0 udev_rules=0} global{use_lvmpolld=0 notify_dbus=0}";
+    activation{monitoring=0 udev_sync=0 udev_rules=0} \
+    global{use_lvmpolld=0 notify_dbus=0 thin_check_options=[\"-q\",\"--clear-needs-check-flag\"]}";
 /// Changes take turns so that each allocates on current figures. LVM's own lock keeps them safe, so a queue that
 /// has stood still for this long is passed.
 const LONGEST_TURN: Duration = Duration::from_secs(10);
