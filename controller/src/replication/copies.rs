@@ -125,6 +125,7 @@ impl Controller {
             // It takes every write, whether or not its agent runs.
             Standing::InSync if is_mirroring => false,
             _ if draft.notes.fillings.get(&member.node).is_some_and(Filling::keeps_failing) => true,
+            Standing::Stale if is_mirroring && member.cannot_join(draft.record.epoch) => true,
             _ => !member.is_whole() && !member.is_preparing(),
         };
         let absent: Vec<&Placed> = draft.placed.parts().iter().filter(is_absent).collect();

@@ -23,6 +23,11 @@ impl Placed {
         self.is_usable() && self.report.as_ref().and_then(|report| report.mirror.as_ref()?.fenced) == Some(epoch)
     }
 
+    /// Its copy is there but cannot be opened, as in a thin pool that does not start.
+    pub(super) fn cannot_join(&self, epoch: Epoch) -> bool {
+        self.is_whole() && !self.has_confirmed(epoch) && !self.seems_well()
+    }
+
     fn seems_well(&self) -> bool {
         let mirror = self.report.as_ref().and_then(|report| report.mirror.as_ref());
         self.is_usable()

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use keelstone_model::{Ask, Bytes, Generation, NodeName, Phase, Standing, Token, limits};
+use keelstone_model::{Ask, Bytes, Epoch, Generation, NodeName, Phase, Standing, Token, limits};
 
 use super::{Draft, MirrorNotes};
 use crate::Controller;
@@ -27,6 +27,10 @@ pub(crate) struct Filling {
     pub sent: Option<Bytes>,
     /// Since it was last in sync.
     attempts: u32,
+    /// The epoch in which a head was last summoned for it.
+    summoned_in: Option<Epoch>,
+    /// The summoned heads that have come and gone since, without its having joined them.
+    heads_missed: u32,
     failed_at: Option<Instant>,
     /// Since when it has been the next to be filled.
     ready_since: Option<Instant>,
@@ -34,7 +38,11 @@ pub(crate) struct Filling {
 
 impl Filling {
     pub(super) fn keeps_failing(&self) -> bool {
-        self.attempts > HOPELESS
+        self.failures() > HOPELESS
+    }
+
+    fn failures(&self) -> u32 {
+        self.attempts + self.heads_missed
     }
 }
 
@@ -50,13 +58,23 @@ impl MirrorNotes {
                     *filling = Filling { generation, sent: Some(Bytes::ZERO), attempts, ..Filling::default() };
                 }
                 Standing::Stale if filling.attempts > 0 => filling.failed_at = filling.failed_at.or(Some(now)),
-                Standing::InSync => (filling.attempts, filling.failed_at) = (0, None),
+                Standing::InSync => {
+                    *filling = Filling { generation: filling.generation, sent: filling.sent, ..Filling::default() };
+                }
                 _ => {}
             }
             if let Some(sync) =
                 running.filter(|sync| (&sync.node, sync.generation) == (&member.node, member.generation))
             {
                 filling.sent = Some(sync.sent);
+            }
+        }
+    }
+
+    fn count_missed_heads(&mut self, ended: Epoch, now: Instant) {
+        for filling in self.fillings.values_mut() {
+            if filling.summoned_in.take_if(|epoch| *epoch < ended).is_some() {
+                (filling.heads_missed, filling.failed_at) = (filling.heads_missed + 1, Some(now));
             }
         }
     }
@@ -80,6 +98,9 @@ impl Controller {
         }
         if draft.placed.object.is_condemned() {
             return draft.record.summon(None);
+        }
+        if draft.record.phase == Phase::Clean {
+            draft.notes.count_missed_heads(draft.record.epoch, self.now);
         }
         let is_due = draft.has_source() && !is_overwritten && !self.is_being_handed_over(draft);
         let next = if is_due { self.next_to_fill(draft) } else { None };
@@ -120,7 +141,7 @@ impl Controller {
         });
         stale.sort_by_key(|it| draft.record.member(&it.node).map(|member| member.is_torn));
         stale.into_iter().find(|member| {
-            let failure = draft.notes.fillings.get(&member.node).and_then(|it| Some((it.failed_at?, it.attempts)));
+            let failure = draft.notes.fillings.get(&member.node).and_then(|it| Some((it.failed_at?, it.failures())));
             let wait = |attempts: u32| (BACK_OFF.0 * 2_u32.pow(attempts.saturating_sub(1).min(16))).min(BACK_OFF.1);
             failure.is_none_or(|(at, attempts)| self.has_lasted(at, wait(attempts)))
         })
@@ -144,6 +165,9 @@ impl Controller {
         let present = draft.record.head.clone();
         let head = self.source_in(draft).min_by_key(|member| Some(&member.node) != present.as_ref());
         let head = next.zip(head).filter(|(next, head)| self.has_turn(draft, &head.node, &next.node));
+        if let Some((next, _)) = head {
+            draft.notes.fillings.entry(next.node.clone()).or_default().summoned_in = Some(draft.record.epoch);
+        }
         let head = head.map(|(_, head)| head.node.clone());
         if head != present {
             draft.notes.summoned = head.as_ref().map(|_| self.now);

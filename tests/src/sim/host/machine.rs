@@ -90,6 +90,8 @@ pub struct Machine {
     pub is_isolated: bool,
     /// All I/O of its copies fails, as in a thin pool that is full.
     pub is_disk_failing: bool,
+    /// Its copies are listed but cannot be attached, as in a thin pool that does not start.
+    pub is_pool_shut: bool,
     /// Its mirrors stop in the middle of filling a copy.
     pub is_copying_stalled: bool,
     pub operations_until_shift: Option<u32>,

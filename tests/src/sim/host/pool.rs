@@ -96,6 +96,7 @@ impl Pool for SimPool<'_> {
     }
 
     fn attach(&self, label: &VolumeLabel) -> HostResult<()> {
+        anyhow::ensure!(!self.0.with(|machine| machine.is_pool_shut), "the pool does not start");
         self.0.change(|machine| {
             machine.forbid(machine.loops.values().any(|copy| *copy == label.copy), "an image was attached twice");
             let free = (0..).find(|minor| !machine.loops.contains_key(minor));

@@ -56,6 +56,29 @@ fn a_detached_volume_gets_a_head_for_as_long_as_a_copy_catches_up() -> Result<()
 }
 
 #[test]
+fn a_copy_that_cannot_be_opened_is_tried_ever_less_often_and_then_replaced() -> Result<()> {
+    for (is_attached, is_mended) in [(true, false), (false, false), (true, true), (false, true)] {
+        let (mut world, [head, other, spare]) = writing_two()?;
+        world.nodes[other].power_off();
+        world.await_write(DATA, head)?;
+        if !is_attached {
+            stop(&mut world, head)?;
+            await_phase(&mut world, "Clean")?;
+        }
+        world.nodes[other].host.with(|machine| machine.is_pool_shut = true);
+        world.nodes[other].power_on();
+        world.run_for(4 * MINUTE)?;
+        let epoch = &world.volume_of(DATA)["spec"]["config"]["mirror"]["epoch"];
+        assert!(epoch.as_u64().is_some_and(|it| it < 12), "{epoch}");
+        assert_eq!((world.copies(DATA, "InSync"), images(&world, spare)), (vec![head], vec![]));
+        world.nodes[other].host.with(|machine| machine.is_pool_shut = !is_mended);
+        world.run_for(8 * MINUTE)?;
+        await_copies(&mut world, "InSync", &[head, if is_mended { other } else { spare }])?;
+    }
+    Ok(())
+}
+
+#[test]
 fn repl_5_a_replacement_is_filled_from_the_current_copy_while_another_is_stale() -> Result<()> {
     let (mut world, copies) = writing(4, &[("replicaNumber", "3"), ("rebuildAfter", "1m")])?;
     let [head, stale, gone] = copies[..] else { panic!("{copies:?}") };
