@@ -13,6 +13,31 @@ use crate::report::{Report, Target, Timings};
 
 const FAILOVERS: &str = "20";
 
+/// The two halves of a mirror made by hand. A guarded one has Keelstone's padding and multipath node too.
+const EXPORT: &str = r#"name=$1 disk=$2
+    if [[ $name == guarded ]]; then
+        size=$(blockdev --getsz "$disk")
+        printf '%s\n' "0 2048 zero" "2048 $size linear $disk 0" "$((2048 + size)) 2048 zero" | dmsetup create padded
+        disk=/dev/mapper/padded
+    fi
+    cd /sys/kernel/config/nvmet
+    subsystem=$PWD/subsystems/$name port=ports/$4
+    mkdir "$subsystem" "$subsystem/namespaces/1" "$port"
+    echo 1 >"$subsystem/attr_allow_any_host"
+    echo -n "$disk" >"$subsystem/namespaces/1/device_path"; echo 1 >"$subsystem/namespaces/1/enable"
+    echo tcp >"$port/addr_trtype"; echo ipv4 >"$port/addr_adrfam"
+    echo "$3" >"$port/addr_traddr"; echo "$4" >"$port/addr_trsvcid"
+    ln -s "$subsystem" "$port/subsystems/""#;
+const ASSEMBLE: &str = r#"name=$1 offset=0
+    echo "transport=tcp,traddr=$3,trsvcid=$4,nqn=$name,keep_alive_tmo=30" >/dev/nvme-fabrics
+    subsystem=$(dirname "$(grep -lx "$name" /sys/class/nvme-subsystem/*/subsysnqn)")
+    until disk=/dev/$(basename "$subsystem"/nvme*n1); [[ -b $disk ]]; do sleep 0.1; done
+    if [[ $name == guarded ]]; then
+        dmsetup create leg --table "0 $(blockdev --getsz "$disk") multipath 2 queue_mode bio 0 1 1 round-robin 0 1 0 $disk"
+        disk=/dev/mapper/leg offset=2048
+    fi
+    dmsetup create "$name" --table "0 $(blockdev --getsz "$2") mirror core 2 2048 nosync 2 $2 0 $disk $offset 1 handle_errors""#;
+
 pub async fn run() -> Result<Report> {
     let mut report = Report::default();
     Rig::run::<2, _>(Backend::Thick, async |rig| speed(rig, &mut report).await).await?;
@@ -30,17 +55,6 @@ async fn mounted<'a>(rig: &Rig<'_>, guest: &'a Guest<'a>, name: &str, size: &str
 }
 
 async fn speed<'a>(rig: &'a Rig<'a>, report: &mut Report) -> Result<()> {
-    const EXPORT: &str = r#"cd /sys/kernel/config/nvmet
-        mkdir subsystems/manual subsystems/manual/namespaces/1 ports/1
-        echo 1 >subsystems/manual/attr_allow_any_host
-        echo -n "$1" >subsystems/manual/namespaces/1/device_path; echo 1 >subsystems/manual/namespaces/1/enable
-        echo tcp >ports/1/addr_trtype; echo ipv4 >ports/1/addr_adrfam
-        echo "$2" >ports/1/addr_traddr; echo 4420 >ports/1/addr_trsvcid
-        ln -s "$PWD/subsystems/manual" ports/1/subsystems/"#;
-    const ASSEMBLE: &str = r#"echo "transport=tcp,traddr=$2,trsvcid=4420,nqn=manual,keep_alive_tmo=30" >/dev/nvme-fabrics
-        subsystem=$(dirname "$(grep -lx manual /sys/class/nvme-subsystem/*/subsysnqn)")
-        until disk=/dev/$(basename "$subsystem"/nvme*n1); [[ -b $disk ]]; do sleep 0.1; done
-        dmsetup create manual --table "0 $(blockdev --getsz "$1") mirror core 2 2048 nosync 2 $1 0 $disk 0 1 handle_errors""#;
     let (head, peer) = (&rig.guests[0], &rig.guests[1]);
     let ours = mounted(rig, head, "mirrored", "128Mi", 2).await?.path();
     let raw = mounted(rig, head, "raw", "128Mi", 1).await?;
@@ -51,12 +65,17 @@ async fn speed<'a>(rig: &'a Rig<'a>, report: &mut Report) -> Result<()> {
         fio::compare_in(patterns, report, figure, run, [(&ours, 0), (&raw.path(), 0)]).await?;
     }
 
-    rig.note("write_vs_manual");
     tokio::try_join!(raw.unmount(), far.unmount())?;
-    peer.sh(EXPORT, &[&far.copy_on(peer).await?, &peer.ip()]).await?;
-    head.sh(ASSEMBLE, &[&raw.copy_on(head).await?, &peer.ip()]).await?;
-    let sides = [(&*ours, 0), ("/dev/mapper/manual", 0)];
-    fio::compare_in(fio::WRITES, report, ("write_vs_manual", Some(0.95)), run, sides).await
+    let (near, far) = (raw.copy_on(head).await?, far.copy_on(peer).await?);
+    for (figure, name, port) in
+        [(("write_vs_manual", Some(0.95)), "bare", "4420"), (("write_vs_manual_with_guards", None), "guarded", "4421")]
+    {
+        rig.note(figure.0);
+        peer.sh(EXPORT, &[name, &far, &peer.ip(), port]).await?;
+        head.sh(ASSEMBLE, &[name, &near, &peer.ip(), port]).await?;
+        fio::compare_in(fio::WRITES, report, figure, run, [(&ours, 0), (&format!("/dev/mapper/{name}"), 0)]).await?;
+    }
+    Ok(())
 }
 
 async fn catching_up<'a>(rig: &'a Rig<'a>, report: &mut Report) -> Result<()> {
