@@ -159,10 +159,12 @@ impl Controller {
         };
         let pods = self.cache.all_naming::<Pod>(&key).into_iter();
         let pod = pods.filter(|pod| pod.metadata.deletion_timestamp.is_none()).min_by_key(is_undecided);
-        let Some(pod) = pod else {
-            let is_early = asked.claim.managed_fields().iter().any(is_scheduler) && !self.has_waited(&key, POD_LAG);
-            return (!is_early).then(|| Group::alone(asked));
-        };
+        if pod.is_none() && asked.selected.is_some() && asked.claim.managed_fields().iter().any(is_scheduler) {
+            return self.has_waited(&key, POD_LAG).then(|| Group::alone(asked));
+        }
+        // The pod may be replaced, and the next is waited for just as long.
+        self.stop_waiting(&key);
+        let Some(pod) = pod else { return Some(Group::alone(asked)) };
         let mut group =
             Group { members: Vec::new(), pod: Some(pod.clone()), begun_on: None, begun_as: None, beside: Vec::new() };
         for key in claims_of(&pod) {
@@ -205,6 +207,12 @@ impl Controller {
             self.tasks.repeat(until);
         }
         self.now >= until
+    }
+
+    pub(crate) fn stop_waiting(&mut self, key: &Key) {
+        if let Some(notes) = self.notes.get_mut(key) {
+            notes.waiting_since = None;
+        }
     }
 
     /// Where the pod can run. Its bound claims count, except those that `is_member`.

@@ -45,8 +45,14 @@ impl Controller {
                         steering.filter(|(to, _)| to == node).map_or(decision.explanation, |it| it.1);
                     return self.provision(&group.members, decision);
                 }
-                // The scheduler is still writing its choice to the other claims.
-                Some(_) if selected.iter().all(|it| *it == node) => return self.tasks.repeat_when_nodes_change(),
+                // The choice is still to be written to the other claims. If it was ours, nobody else may do that.
+                Some(_) if selected.iter().all(|it| *it == node) => {
+                    if group.members.iter().any(|member| is_steered_to(member, node)) {
+                        let behind = group.members.iter().filter(|member| member.selected.is_none());
+                        behind.for_each(|member| self.select(member, Some(node)));
+                    }
+                    return self.tasks.repeat_when_nodes_change();
+                }
                 _ => {}
             }
         }
@@ -70,12 +76,20 @@ impl Controller {
         }
     }
 
-    /// Points a claim at a better node, or with none, hands it back to the scheduler.
     fn steer(&mut self, member: &Asked, refused: &NodeName, better: Option<&NodeName>) {
         if member.selected.as_ref() == better {
             return;
         }
-        self.update(&*member.claim, |claim| match better {
+        self.select(member, better);
+        if let Some(node) = better {
+            let message = format!("node {refused} cannot take the pod's volumes, so it is sent to node {node}");
+            self.inform(&Object::Claim(member.claim.clone()), "Steered", &message);
+        }
+    }
+
+    /// Points a claim at a node, or with none, hands it back to the scheduler.
+    fn select(&mut self, member: &Asked, node: Option<&NodeName>) {
+        self.update(&*member.claim, |claim| match node {
             Some(node) => {
                 claim
                     .annotations_mut()
@@ -83,10 +97,6 @@ impl Controller {
             }
             None => claim.annotations_mut().retain(|key, _| key != SELECTED_NODE && key != STEERED_ANNOTATION),
         });
-        if let Some(node) = better {
-            let message = format!("node {refused} cannot take the pod's volumes, so it is sent to node {node}");
-            self.inform(&Object::Claim(member.claim.clone()), "Steered", &message);
-        }
     }
 
     /// We cannot see all that the scheduler weighs. If it rejects our choice, the unused volumes move on.
@@ -168,9 +178,14 @@ impl Controller {
             );
             self.inform(&Object::Claim(claim.clone()), "Steered", &message);
         }
-        self.notes.entry(pod.key()).or_default().waiting_since = None;
+        self.stop_waiting(&pod.key());
         true
     }
+}
+
+fn is_steered_to(member: &Asked, node: &NodeName) -> bool {
+    member.selected.is_some()
+        && member.claim.annotations().get(STEERED_ANNOTATION).is_some_and(|to| to == node.as_str())
 }
 
 fn is_unschedulable(pod: &Pod) -> bool {

@@ -104,8 +104,8 @@ impl Controller {
             } else if let Some(node) = unmade().filter(|_| member.conflict.is_none()).find(lacks_room) {
                 standing.is_blocked = true;
                 cause = cause.or(self.has_waited(&key, PATIENCE).then_some((node, "cannot make its volume")));
-            } else if let Some(notes) = self.notes.get_mut(&key) {
-                notes.waiting_since = None;
+            } else {
+                self.stop_waiting(&key);
             }
             if is_unmade {
                 self.tasks.repeat_when_nodes_change();

@@ -98,7 +98,7 @@ impl Controller {
         }
         let Verdict { state, problem, is_ordinary_wait } = self.verdict(volume, placed);
         if !is_ordinary_wait {
-            self.notes.entry(key.clone()).or_default().waiting_since = None;
+            self.stop_waiting(&key);
         } else if !self.has_waited(&key, ORDINARY_WAIT) {
             return;
         }

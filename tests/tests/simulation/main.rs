@@ -13,4 +13,5 @@ mod scale;
 mod sets;
 mod settings;
 mod snapshots;
+mod steering;
 mod support;
