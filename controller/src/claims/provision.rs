@@ -159,7 +159,7 @@ impl Controller {
         };
         let pods = self.cache.all_naming::<Pod>(&key).into_iter();
         let pod = pods.filter(|pod| pod.metadata.deletion_timestamp.is_none()).min_by_key(is_undecided);
-        if pod.is_none() && asked.selected.is_some() && asked.claim.managed_fields().iter().any(is_scheduler) {
+        if pod.is_none() && self.is_selected_for_a_pod(&asked) {
             return self.has_waited(&key, POD_LAG).then(|| Group::alone(asked));
         }
         // The pod may be replaced, and the next is waited for just as long.
@@ -198,6 +198,13 @@ impl Controller {
             }
         }
         Some(group)
+    }
+
+    /// Steering takes the annotation over from the scheduler, and also writes claims that the scheduler never touched.
+    fn is_selected_for_a_pod(&self, Asked { claim, selected, .. }: &Asked) -> bool {
+        let is_steered_with_a_pod = claim.annotations().contains_key(STEERED_ANNOTATION)
+            && self.notes.get(&claim.key()).is_none_or(|notes| !notes.is_steered_alone);
+        selected.is_some() && (is_steered_with_a_pod || claim.managed_fields().iter().any(is_scheduler))
     }
 
     /// Whether `wait` has passed since this was first asked about the object. If not, the task runs again then.

@@ -72,7 +72,10 @@ impl Controller {
             self.notes.entry(first.claim.key()).or_default().steered = Some((better.clone(), why));
         }
         if let Some(refused) = selected.first() {
-            group.members.iter().for_each(|member| self.steer(member, refused, better));
+            for member in &group.members {
+                self.notes.entry(member.claim.key()).or_default().is_steered_alone = group.pod.is_none();
+                self.steer(member, refused, better);
+            }
         }
     }
 

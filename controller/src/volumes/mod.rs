@@ -44,6 +44,8 @@ pub(crate) struct Notes {
     pub is_moving: bool,
     /// For a claim: where steering has sent it, and why.
     pub steered: Option<(NodeName, String)>,
+    /// For a claim: it had no pod when it was steered, so none is waited for.
+    pub is_steered_alone: bool,
     /// For a disk or a LocalStorageNode: its last order.
     pub claim_sent: Option<(Version, Instant)>,
     pub mirror: Option<Box<MirrorNotes>>,

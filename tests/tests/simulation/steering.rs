@@ -23,6 +23,15 @@ fn pod_of_both() -> Value {
     pod("db").mount("a", "/a").mount("b", "/b").0
 }
 
+fn steered(name: &str, node: &str) -> Value {
+    claim(name, "8Mi").class("waiting").on(node).annotation(STEERED_ANNOTATION, node).0
+}
+
+fn assert_are_one_unit_on(world: &World, node: &str) {
+    assert_eq!([node_of(world, "a"), node_of(world, "b")], [node, node]);
+    assert_eq!(world.volume_of("a")["spec"]["unit"], world.volume_of("b")["spec"]["unit"]);
+}
+
 /// As the scheduler does, to one claim at a time.
 fn select(world: &mut World, name: &str, node: Option<&str>) -> Result<()> {
     let annotations = json!({"volume.kubernetes.io/selected-node": node});
@@ -36,7 +45,7 @@ fn steering_that_a_crash_left_half_written_is_finished() -> Result<()> {
     let mut world = with_two_claims()?;
     world.apply(Kind::Pod, "db", pod_of_both())?;
     world.crash_controller();
-    world.submit(Kind::Claim, "a", claim("a", "8Mi").class("waiting").on("n2").annotation(STEERED_ANNOTATION, "n2").0);
+    world.submit(Kind::Claim, "a", steered("a", "n2"));
 
     // A scheduler that does not want the pod on that node writes nothing more.
     world.wait_until(|world| [node_of(world, "a"), node_of(world, "b")] == ["n2", "n2"])?;
@@ -64,8 +73,20 @@ fn a_claim_waits_anew_for_a_pod_that_is_replaced() -> Result<()> {
 
         world.submit(Kind::Pod, "db", pod_of_both());
         select(&mut world, "b", Some("n2"))?;
-        assert_eq!([node_of(&world, "a"), node_of(&world, "b")], ["n2", "n2"]);
-        assert_eq!(world.volume_of("a")["spec"]["unit"], world.volume_of("b")["spec"]["unit"]);
+        assert_are_one_unit_on(&world, "n2");
     }
+    Ok(())
+}
+
+#[test]
+fn a_steered_claim_waits_for_its_pod_though_the_scheduler_has_not_written_it() -> Result<()> {
+    let mut world = with_two_claims()?;
+    world.apply(Kind::Claim, "a", steered("a", "n2"))?;
+    assert_eq!(node_of(&world, "a"), "", "it is placed without the pod's other claim");
+    world.apply(Kind::Pod, "db", pod_of_both())?;
+    assert_are_one_unit_on(&world, "n2");
+
+    world.submit(Kind::Claim, "alone", steered("alone", "n2"));
+    world.wait_until(|world| node_of(world, "alone") == "n2")?;
     Ok(())
 }
