@@ -185,6 +185,8 @@ impl Controller {
     pub(crate) fn watch_silence(&mut self) {
         if self.now > self.fleet.last_watched + OWN_STALL {
             self.fleet.listening_since = self.fleet.listening_since.map(|_| self.now);
+            // What was waited for may have happened unseen.
+            self.notes.values_mut().for_each(|notes| notes.waiting_since = None);
         }
         self.fleet.last_watched = self.now;
         self.fleet.names().iter().for_each(|node| self.judge(node));

@@ -90,3 +90,14 @@ fn a_steered_claim_waits_for_its_pod_though_the_scheduler_has_not_written_it() -
     world.wait_until(|world| node_of(world, "alone") == "n2")?;
     Ok(())
 }
+
+#[test]
+fn time_in_which_the_leader_was_paused_is_no_wait_for_a_pod() -> Result<()> {
+    let mut world = with_two_claims()?;
+    select(&mut world, "a", Some("n2"))?;
+    world.skip(Duration::from_secs(6));
+    world.run_for(Duration::from_secs(1))?;
+    assert_eq!(node_of(&world, "a"), "", "it is placed without the pod's other claim");
+    world.wait_until(|world| node_of(world, "a") == "n2")?;
+    Ok(())
+}
