@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 use keelstone_controller::cluster::Kind;
-use keelstone_tests::class;
+use keelstone_model::Bytes;
 use keelstone_tests::sim::World;
 use keelstone_tests::sim::host::POOL;
+use keelstone_tests::{class, pod};
 
 use crate::support::*;
 
@@ -31,5 +32,32 @@ fn a_volume_placed_in_room_that_was_given_away_since_is_placed_again() -> Result
         assert_ne!(node_of(&world, "late"), "n1");
         assert_eq!(world.volume_of("rival")["spec"], rival);
     }
+    Ok(())
+}
+
+/// A limit that the manual names, with its remedy.
+#[test]
+fn a_pod_with_room_left_for_one_of_its_claims_is_placed_whole_once_the_bound_one_is_made_anew() -> Result<()> {
+    let mut world = World::calm()?;
+    let late = |name| claim(name, "16Mi").class("late").on("n1").0;
+    world.apply(Kind::Class, "late", class("", &[]).0)?;
+    world.apply(Kind::Pod, "db", pod("db").mount("a", "/a").mount("b", "/b").0)?;
+    ["a", "b"].into_iter().for_each(|name| world.submit(Kind::Claim, name, late(name)));
+    world.step()?;
+    world.pause_leader();
+    world.delete(Kind::Class, "late")?;
+    world.apply(Kind::Claim, "rival", claim("rival", &(POOL - Bytes::mib(16)).to_quantity()).on("n1").0)?;
+    let rival = world.volume_of("rival")["spec"].clone();
+    world.wake_sleeper()?;
+    world.apply(Kind::Class, "late", class("", &[]).0)?;
+    world.run_for(MINUTE)?;
+    let (bound, waiting) = if node_of(&world, "a") == "n1" { ("a", "b") } else { ("b", "a") };
+    assert_eq!([bound, waiting, "rival"].map(|name| node_of(&world, name)), ["n1", "", "n1"]);
+
+    world.delete(Kind::Claim, bound)?;
+    world.apply(Kind::Claim, bound, late(bound))?;
+    world.wait_until(|world| ["a", "b"].iter().all(|name| world.volume_of(name)["status"]["state"] == "Ready"))?;
+    assert_eq!(node_of(&world, "a"), node_of(&world, "b"));
+    assert_eq!(world.volume_of("rival")["spec"], rival);
     Ok(())
 }
