@@ -17,6 +17,7 @@ mod adoption;
 mod claims;
 mod disks;
 mod encryption;
+mod footprint;
 mod identity;
 mod life;
 mod mirrors;
