@@ -121,7 +121,15 @@ impl Placed {
     ///
     /// A mirror has to move on without members that are away, so the sight of one must do.
     pub fn can_be_ordered(&self) -> bool {
-        self.parts().iter().any(|part| part.presence == Presence::Live) && !self.is_diverged()
+        self.parts().iter().any(|part| part.presence == Presence::Live) && !self.is_held_back()
+    }
+
+    /// It has diverged, and so gets no orders.
+    ///
+    /// A mirror that was never initialized is not held back by a destroyed copy, or its others could not be deleted.
+    fn is_held_back(&self) -> bool {
+        let is_unmade_mirror = self.record.is_some() && !self.config.initialized;
+        self.parts().iter().any(|part| part.is_diverged() && !(is_unmade_mirror && part.is_revenant()))
     }
 
     /// Why nothing can be done with its data just now.
@@ -222,7 +230,7 @@ impl Controller {
         if let Some(config) = self.rehomed(placed) {
             return self.follow_disks(volume, placed, config);
         }
-        if !placed.is_diverged() {
+        if !placed.is_held_back() {
             self.deliver(placed);
             self.label_nodes(placed);
         }

@@ -11,7 +11,7 @@ use crate::fleet::Presence;
 
 impl Placed {
     /// The agent has destroyed it on a later order: the object is from a restore of etcd, or a deposed leader's write.
-    fn is_revenant(&self) -> bool {
+    pub(super) fn is_revenant(&self) -> bool {
         self.is_diverged() && self.report.as_ref().is_some_and(|report| report.state == CopyState::Deleted)
     }
 }

@@ -35,6 +35,35 @@ fn a_volume_placed_in_room_that_was_given_away_since_is_placed_again() -> Result
     Ok(())
 }
 
+#[test]
+fn a_deleted_mirror_that_is_made_again_goes_though_only_one_node_remembers_it() -> Result<()> {
+    for is_heard_late in [true, false] {
+        let mut world = World::calm()?;
+        world.apply(Kind::Class, "three", class("", &[("replicaNumber", "3")]).immediate().0)?;
+        world.submit(Kind::Claim, "data", claim("data", "8Mi").class("three").0);
+        world.wait_until(|world| !world.volume_of("data").is_null())?;
+        let (name, late_write) = (volume_name(&world, "data"), world.volume_of("data").clone());
+        assert_eq!(late_write["spec"]["config"]["initialized"], false);
+        world.wait_until(|world| world.volume_of("data")["status"]["state"] == "Ready")?;
+        world.delete(Kind::Claim, "data")?;
+        world.wait_until(|world| world.names(Kind::Volume).is_empty())?;
+
+        for node in [0, 2] {
+            world.nodes[node].crash();
+            world.nodes[node].host.with(|machine| machine.ledger.clear());
+        }
+        if is_heard_late {
+            switch_off(&mut world, 1);
+        }
+        world.run_for(MINUTE)?;
+        world.apply(Kind::Volume, &name, late_write)?;
+        world.nodes[1].is_off = false;
+        world.wait_until(|world| world.names(Kind::Volume).is_empty())?;
+        assert!(world.nodes.iter().all(|node| node.host.with(|machine| machine.images.is_empty())));
+    }
+    Ok(())
+}
+
 /// A limit that the manual names, with its remedy.
 #[test]
 fn a_pod_with_room_left_for_one_of_its_claims_is_placed_whole_once_the_bound_one_is_made_anew() -> Result<()> {
