@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::report::{Report, Target, median};
+use crate::report::{Report, Target, bounds_of_median, median};
 
 const PATTERNS: &[(&str, &str)] = &[READS[0], WRITES[0], READS[1], WRITES[1]];
 pub const READS: &[(&str, &str)] = &[("randread", "4k"), ("read", "1m")];
@@ -34,6 +34,17 @@ async fn rates(
     let said: Value = serde_json::from_str(&run(&[&COMMON, options, &jobs].concat()).await?)?;
     let rate = |job: &Value| Some(job["read"]["bw_bytes"].as_f64()? + job["write"]["bw_bytes"].as_f64()?);
     said["jobs"].as_array().and_then(|jobs| jobs.iter().map(rate).collect()).context("fio gave no rates")
+}
+
+/// Each time that fio closes a device, udev and then the agent would probe it, during the next turn.
+async fn without_udev<T>(
+    run: &impl AsyncFn(&[&str]) -> Result<String>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    run(&["udevadm", "settle"]).await?;
+    run(&["udevadm", "control", "--stop-exec-queue"]).await?;
+    let outcome = work.await;
+    run(&["udevadm", "control", "--start-exec-queue"]).await.and(outcome)
 }
 
 /// The bytes a second of one pattern, after the first burst that a limit allows.
@@ -69,12 +80,13 @@ pub async fn compare_in(
         // Each goes first as often as the other.
         let turns: Vec<usize> = [0, 1, 1, 0].into_iter().cycle().take(2 * ROUNDS).collect();
         let jobs: Vec<_> = turns.iter().map(|&side| job(sides[side], pattern)).collect();
-        let all = rates(&run, &["--thread", "--time_based", "--runtime=250ms"], &jobs).await?;
+        let all = without_udev(&run, rates(&run, &["--thread", "--time_based", "--runtime=250ms"], &jobs)).await?;
         let of = |side| turns.iter().zip(&all).filter(|(it, _)| **it == side).map(|(_, rate)| *rate).collect();
         let [ours, raw]: [Vec<f64>; 2] = [0, 1].map(of);
-        let ratio = median(&ours.iter().zip(&raw).map(|(ours, raw)| ours / raw).collect::<Vec<_>>());
+        let ratios: Vec<f64> = ours.iter().zip(&raw).map(|(ours, raw)| ours / raw).collect();
+        let (ratio, [low, high]) = (median(&ratios), bounds_of_median(&ratios));
         worst = worst.min(ratio);
-        details.push(format!("{} {ratio:.2}", pattern.0));
+        details.push(format!("{} {ratio:.2} ({low:.2} to {high:.2})", pattern.0));
         report.samples(&format!("{name}_{}", pattern.0), json!({"keelstone": ours, "raw": raw}));
     }
     report.figure(name, worst, at_least.map(Target::AtLeast), details.join(", "));

@@ -42,10 +42,7 @@ async fn lvm(guest: &Guest<'_>, report: &mut Report) -> Result<()> {
         echo $(((start + $(<"/sys/dev/block/$partition/start")) * 512))"#;
     let (disk, start) = (guest.device(&guest.discovered("a").await?).await?, guest.sh(START, &[]).await?.parse()?);
     let sides = [(&*volume.path(), 0), (&*disk, start)];
-    // Each time that fio closes the disk, udev and then the agent would probe it, during the next turn.
-    guest.run(&["udevadm", "control", "--stop-exec-queue"]).await?;
-    let compared = fio::compare(report, ("lvm_vs_raw", 0.95), async |argv| guest.run(argv).await, sides).await;
-    guest.run(&["udevadm", "control", "--start-exec-queue"]).await.and(compared)
+    fio::compare(report, ("lvm_vs_raw", 0.95), async |argv| guest.run(argv).await, sides).await
 }
 
 async fn limits(guest: &Guest<'_>, report: &mut Report) -> Result<()> {

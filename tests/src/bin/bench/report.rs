@@ -43,10 +43,22 @@ pub struct Timings {
     pub keelstone: Vec<f64>,
 }
 
-pub fn median(samples: &[f64]) -> f64 {
+fn sorted(samples: &[f64]) -> Vec<f64> {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
+    sorted
+}
+
+pub fn median(samples: &[f64]) -> f64 {
+    let sorted = sorted(samples);
     f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
+}
+
+/// With 95% confidence, whatever the distribution: each sample falls below the true median as a fair coin falls.
+pub fn bounds_of_median(samples: &[f64]) -> [f64; 2] {
+    let (sorted, count) = (sorted(samples), samples.len() as f64);
+    let outside = ((count - 1.96 * count.sqrt() - 1.0) / 2.0) as usize;
+    [sorted[outside], sorted[sorted.len() - 1 - outside]]
 }
 
 impl Report {
@@ -96,4 +108,11 @@ impl fmt::Display for Report {
 fn the_median_of_an_even_count_is_between_the_middle_two() {
     assert_eq!(median(&[9.0, 1.0, 2.0]), 2.0);
     assert_eq!(median(&[9.0, 1.0, 2.0, 4.0]), 3.0);
+}
+
+#[test]
+fn the_bounds_of_a_median_are_the_ranks_that_the_binomial_distribution_gives() {
+    for (count, ranks) in [(10, [2.0, 9.0]), (40, [14.0, 27.0]), (100, [40.0, 61.0])] {
+        assert_eq!(bounds_of_median(&(1..=count).rev().map(f64::from).collect::<Vec<_>>()), ranks);
+    }
 }
