@@ -130,7 +130,7 @@ pub async fn a_stale_copy_is_promoted(app: &mut App<'_>) -> Result<()> {
     waits_for(app, old, new).await?;
 
     keelstone(&["promote", &app.volume.name, "--node", &new.node, "--force", "--yes"]).await?;
-    app.delete_pod().await?;
+    app.is_evicted().await?;
     app.mount_on(new).await?;
     ensure!(!app.acks.missing(new, &app.target()).await?.is_empty(), "the copy was not stale");
     app.acks = common;
